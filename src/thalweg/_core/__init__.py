@@ -1,0 +1,1 @@
+"""Types, shapes, tensors, graphs, the op registry and the kernel IR."""

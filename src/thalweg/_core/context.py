@@ -1,0 +1,78 @@
+"""Where ops go: each thread has a current context, and the tapes that record in it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Protocol
+
+from thalweg._core.dtypes import DType
+from thalweg._core.source import Source
+from thalweg._core.tensor import Array, EagerTensor, Tensor
+
+if TYPE_CHECKING:
+    from thalweg._core.graph import Graph
+    from thalweg._core.registry import Call, Op
+
+
+class Context:
+    """Gives ops their meaning: running them, recording them in a graph, or compiling them."""
+
+    is_eager = False
+    # Whether only shapes are wanted, so that a dimension may stay unknown.
+    is_abstract = False
+
+    def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        raise NotImplementedError
+
+    def constant(self, array: Array, dtype: DType) -> Tensor:
+        return EagerTensor(array, dtype)
+
+    def call(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return graph.replay(inputs)
+
+
+class Recorder(Protocol):
+    def record(self, call: Call) -> None: ...
+
+
+class _State(threading.local):
+    # The runtime sets the context that every thread starts in.
+    context: Context
+    tapes: tuple[Any, ...] = ()
+    # Set while a node is replayed or differentiated, so new nodes inherit its line.
+    source: Source | None = None
+
+
+state = _State()
+
+
+def set_default_context(context: Context) -> None:
+    _State.context = context
+
+
+@contextmanager
+def entered(context: Context, tapes: tuple[Recorder, ...] = ()) -> Iterator[None]:
+    saved = state.context, state.tapes
+    state.context, state.tapes = context, tapes
+    try:
+        yield
+    finally:
+        state.context, state.tapes = saved
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    with entered(_State.context):
+        yield
+
+
+@contextmanager
+def attributed_to(source: Source | None) -> Iterator[None]:
+    saved = state.source
+    state.source = source or saved
+    try:
+        yield
+    finally:
+        state.source = saved
