@@ -1,0 +1,3 @@
+"""Reverse-mode differentiation."""
+
+from thalweg._autodiff import functional  # noqa: F401

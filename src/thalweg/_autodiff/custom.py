@@ -1,0 +1,105 @@
+"""`tf.custom_gradient`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from thalweg._autodiff.tape import Gradient, Tape, or_zeros
+from thalweg._core import nest
+from thalweg._core.context import Context, entered, state
+from thalweg._core.convert import convert
+from thalweg._core.graph import Closure, Graph, Values
+from thalweg._core.registry import Call, raw
+from thalweg._core.tensor import Tensor, TensorLike, spec_of
+
+
+class _UserGradient(Closure):
+    """The user's function. It closes over tensors of the context that the forward pass ran in."""
+
+    def __init__(
+        self,
+        function: Callable[[list[Tensor]], list[Gradient]],
+        home: Context,
+        replays: tuple[Values, ...] = (),
+    ) -> None:
+        self._function = function
+        self._home = home
+        self._replays = replays
+
+    def rebound(self, values: Values) -> Closure:
+        return _UserGradient(self._function, self._home, (*self._replays, values))
+
+    def __call__(self, call: Call, gradients: Sequence[Gradient]) -> list[Gradient]:
+        seeds = or_zeros(gradients, call.outputs)
+        found = self._run_elsewhere(seeds) if self._replays else self._function(seeds)
+        return [*[None] * len(seeds), *found]
+
+    def _run_elsewhere(self, seeds: list[Tensor]) -> list[Gradient]:
+        """Traces the function where it was made, then replays it on the tensors' successors."""
+        graph = Graph("custom_gradient", self._home)
+        with graph.as_default():
+            traced = self._function([graph.add_parameter(spec_of(seed)) for seed in seeds])
+            graph.finish([g for g in traced if g is not None])
+        captured = graph.captured
+        for values in self._replays:
+            captured = [values.get(id(tensor), tensor) for tensor in captured]
+        found = iter(graph.replay(seeds + captured))
+        return [None if g is None else next(found) for g in traced]
+
+
+def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
+    """Decorates a function that returns its result and a function for its gradient."""
+    if f is None:
+        return custom_gradient
+
+    @functools.wraps(f)
+    def decorated(*args: Any, **kwargs: Any) -> Any:
+        args = nest.map_structure(_as_argument, args)
+        watcher = Tape(watches_variables=True)
+        with entered(state.context, (*state.tapes, watcher)):
+            result, grad_fn = f(*args, **kwargs)
+        variables = watcher.variables()
+        inputs = nest.flatten(args)
+        is_tensor = [isinstance(value, Tensor) for value in inputs]
+        if variables and not _takes_variables(grad_fn):
+            raise TypeError(
+                f"{f.__name__} reads the variables {[v.name for v in variables]}, so its gradient "
+                "function must take the keyword argument `variables`."
+            )
+
+        def gradient(seeds: list[Tensor]) -> list[Gradient]:
+            found, of_variables = (
+                grad_fn(*seeds, variables=variables) if variables else (grad_fn(*seeds), [])
+            )
+            found = nest.flatten(found)
+            if len(found) != len(inputs) or len(of_variables) != len(variables):
+                raise ValueError(
+                    f"The gradient of {f.__name__} must return {len(inputs)} gradients for inputs "
+                    f"and {len(variables)} for variables, not {len(found)} and {len(of_variables)}."
+                )
+            kept = [*compress(found, is_tensor), *of_variables]
+            return [None if g is None else convert(g) for g in kept]
+
+        outputs = [convert(value) for value in nest.flatten(result)]
+        reached = [*compress(inputs, is_tensor), *(variable.handle for variable in variables)]
+        closure = _UserGradient(gradient, state.context)
+        outputs = raw.IdentityN(outputs + reached, N=len(outputs), gradient=closure)
+        return nest.pack_sequence_as(result, outputs)
+
+    return decorated
+
+
+def _as_argument(value: Any) -> Any:
+    """Tensors and variables become tensors. Other values reach the function as they are."""
+    return convert(value) if isinstance(value, TensorLike | np.ndarray | float) else value
+
+
+def _takes_variables(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters
+    return "variables" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
