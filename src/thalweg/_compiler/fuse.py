@@ -1,0 +1,110 @@
+"""Merges kernels that run over the same elements.
+
+This puts a bias and activation, or a whole optimizer update, at the end of the product that
+feeds it, and gives a value with several users one kernel instead of one for each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from thalweg._compiler.tasks import AnyTask, Region, Task, all_regions
+from thalweg._core import kernel
+from thalweg._core.kernel import Expr, Load
+from thalweg._core.program import Buffer
+from thalweg._core.symbolic import Size, quotients
+
+_MAX_EXPRESSIONS = 200
+# Kernels this small cost more to launch and compile than to run, so unrelated ones merge too.
+_TINY = 16
+
+
+def fuse(root: Region) -> None:
+    for region in list(all_regions(root)):
+        region.tasks = _merge(region.tasks)
+    regions = list(all_regions(root))
+    needed = {buffer for region in regions for buffer in region.results}
+    needed.update(buffer for region in regions for task in region.tasks for buffer in task.reads)
+    for region in regions:
+        region.tasks = [_without_dead_stores(task, needed) for task in region.tasks]
+
+
+def _merge(tasks: list[AnyTask]) -> list[AnyTask]:
+    """A task joins a group only if all that it reads is ready there, so no cycle can form."""
+    groups: list[AnyTask] = []
+    positions: list[int] = []
+    producer: dict[Buffer, int] = {}
+    latest_of_size: dict[Size, int] = {}
+    for position, task in _by_depth(tasks):
+        ready_at = max((producer.get(buffer, -1) for buffer in task.reads), default=-1)
+        home = None
+        if isinstance(task, Task) and task.is_dense:
+            size = kernel.volume(task.kernel.axes)
+            for candidate in (ready_at, latest_of_size.get(size, -1)):
+                merged = _joined(groups[candidate], task) if candidate >= max(ready_at, 0) else None
+                if merged is not None:
+                    home, groups[candidate] = candidate, merged
+                    break
+            if home is None and task.kernel.reduction is None:
+                latest_of_size[size] = len(groups)
+        if home is None:
+            home = len(groups)
+            groups.append(task)
+            positions.append(position)
+        producer.update(dict.fromkeys(task.writes, home))
+    return [groups[at] for at in sorted(range(len(groups)), key=positions.__getitem__)]
+
+
+def _by_depth(tasks: list[AnyTask]) -> list[tuple[int, AnyTask]]:
+    """Tasks as early as their inputs allow, so that small side inputs precede a large kernel."""
+    ready: dict[Buffer, int] = {}
+    depths = []
+    for task in tasks:
+        depths.append(max((ready.get(buffer, 0) for buffer in task.reads), default=0))
+        ready.update(dict.fromkeys(task.writes, depths[-1] + 1))
+    return sorted(enumerate(tasks), key=lambda pair: depths[pair[0]])
+
+
+def _joined(group: AnyTask, task: Task) -> Task | None:
+    if not isinstance(group, Task) or not group.is_dense or task.kernel.reduction is not None:
+        return None
+    host, guest = group.kernel, task.kernel
+    size = kernel.volume(host.axes)
+    is_related = not {*group.reads, *group.writes}.isdisjoint(task.reads)
+    if size != kernel.volume(guest.axes) or not (is_related or size in range(_TINY + 1)):
+        return None
+    if len(host.expressions) + len(guest.expressions) > _MAX_EXPRESSIONS:
+        return None
+    position = host.stores[0].target.index
+    extents = [kernel.extent(axis) for axis in guest.axes]
+    if extents == [kernel.extent(axis) for axis in host.axes]:
+        point: tuple[Size, ...] = tuple(axis.value for axis in host.axes)
+    else:
+        point = kernel.unflatten(position, extents)
+    values = dict(zip(guest.axes, point, strict=True))
+    stored = {store.target.buffer: store.value for store in host.stores}
+
+    def at_host_point(expr: Expr) -> Expr:
+        expr = kernel.reindexed(expr, values)
+        is_same_element = isinstance(expr, Load) and expr.index == position and not expr.offset
+        return stored.get(expr.buffer, expr) if is_same_element else expr  # type: ignore[attr-defined]
+
+    moved = guest.rewritten(at_host_point)
+    merged = replace(host, stores=host.stores + moved.stores)
+    if any(load.buffer in stored for load in moved.loads):
+        return None
+    if _divisions(merged) > _divisions(host) + _divisions(guest):
+        return None
+    return Task(merged, tuple(dict.fromkeys(group.labels + task.labels)), is_dense=True)
+
+
+def _divisions(code: kernel.Kernel) -> int:
+    indices = {index for expr in code.expressions for index in kernel.indices_of(expr)}
+    return len({quotient for index in indices for quotient in quotients(index)})
+
+
+def _without_dead_stores(task: AnyTask, needed: set[Buffer]) -> AnyTask:
+    if not isinstance(task, Task) or not task.is_dense or needed.issuperset(task.writes):
+        return task
+    stores = tuple(store for store in task.kernel.stores if store.target.buffer in needed)
+    return replace(task, kernel=replace(task.kernel, stores=stores))

@@ -1,0 +1,289 @@
+"""Turns primitives into kernels. A tensor that is not stored is recomputed inside its users.
+
+A primitive lowers to a function from an index to a value, so fusing is composing functions.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, identity_of, is_constant
+from thalweg._compiler.tasks import ControlTask, Region, SortTask, Task
+from thalweg._core import kernel
+from thalweg._core.kernel import Expr, Load
+from thalweg._core.program import Buffer
+from thalweg._core.registry import raw
+from thalweg._core.sizes import exact, product
+from thalweg._core.symbolic import Size, quotients, symbols
+from thalweg._core.tensor import Array, Tensor, constant_value, dims
+from thalweg._ops.reduction import REDUCTIONS, reduced_axes
+
+# A reduction over this few elements is written out, and then fuses like any other formula.
+_UNROLLED_REDUCTION = 9
+_CHEAP = 1
+_MAX_COST = 150
+_MAX_DEPTH = 32
+
+
+@dataclass
+class _Uses:
+    """How a tensor is read, looking through views."""
+
+    readers: set[AnyStep] = field(default_factory=set)
+    is_repeated: bool = False
+    needs_memory: bool = False
+
+
+@dataclass
+class _Formula:
+    """A tensor that is not stored, with the cost and depth of computing one element."""
+
+    step: Step
+    region: Region
+    cost: int
+    depth: int
+
+
+def _size(tensor: Tensor) -> Size:
+    return product(dims(tensor))
+
+
+def _reduced_count(step: Step) -> int | None:
+    """How many elements a short reduction combines."""
+    if step.op not in REDUCTIONS:
+        return None
+    shape = dims(step.operands[0])
+    count = product(shape[axis] for axis in reduced_axes(step.inputs[1], len(shape)))
+    return count if isinstance(count, int) and count <= _UNROLLED_REDUCTION else None
+
+
+def _is_view(step: AnyStep) -> bool:
+    return isinstance(step, Step) and step.op.cost == 0 and step.op not in _WRITTEN_WHOLE
+
+
+_WRITTEN_WHOLE = (raw._Check, raw._Scatter, raw._Scan, raw._ArgSort, raw._RandomBits, raw._Reserve)
+
+
+def _find_uses(block: Block, uses: dict[int, _Uses]) -> None:
+    for result in block.results:
+        uses[id(result)].needs_memory = True
+    for step in reversed(block.steps):
+        for inner in step.blocks:
+            _find_uses(inner, uses)
+        for operand in step.operands:
+            use = uses[id(operand)]
+            if not isinstance(step, Step):
+                use.needs_memory = True
+                continue
+            if step.outputs and (_is_view(step) or step.op.elementwise):
+                use.is_repeated |= _repeats(step, operand)
+            if _is_view(step):
+                onward = uses[id(step.outputs[0])]
+                use.readers |= onward.readers or {step}
+                use.is_repeated |= onward.is_repeated
+                use.needs_memory |= onward.needs_memory and step.op is raw.Reshape
+            else:
+                use.readers.add(step)
+
+
+def _repeats(step: Step, operand: Tensor) -> bool:
+    if step.op is raw._Windows:
+        return bool(step.attrs["sizes"] != step.attrs["strides"])
+    return step.op is not raw._Slice and _size(operand) != _size(step.outputs[0])
+
+
+class Lowering:
+    def __init__(self, block: Block, inputs: Sequence[Tensor], *, fuse: bool) -> None:
+        self.fuse = fuse
+        self.buffers: dict[Any, Buffer] = {id(x): Buffer(x.dtype, dims(x)) for x in inputs}
+        self.inputs = list(self.buffers.values())
+        self.constants: dict[Buffer, Array] = {}
+        self.formulas: dict[int, _Formula] = {}
+        self.uses: dict[int, _Uses] = defaultdict(_Uses)
+        self.region = Region()
+        self._labels: list[str] = []
+        _find_uses(block, self.uses)
+        self._lower_block(block, self.region)
+
+    def _lower_block(self, block: Block, region: Region) -> Region:
+        steps = set(block.steps)
+        for step in block.steps:
+            if not isinstance(step, Step):
+                self._lower_control(step, region)
+            elif step.op is raw._Check:
+                axes, index = kernel.new_axes(dims(step.operands[0]))
+                failure = kernel.compute("LogicalNot", self.element(step.operands[0], index, None))
+                region.tasks.append(Task(kernel.Kernel(axes, (), fails=failure), ("check",)))
+            else:
+                self._lower_step(step, region, steps)
+        region.results = list(map(self.buffer, block.results))
+        return region
+
+    def _lower_control(self, step: Any, region: Region) -> None:
+        operands = list(map(self.buffer, step.operands))
+        outputs = [Buffer(output.dtype, dims(output)) for output in step.outputs]
+        for tensors in (step.outputs, getattr(step, "parameters", ())):
+            self.buffers.update(zip(map(id, tensors), outputs, strict=False))
+        regions = tuple(self._lower_block(inner, Region()) for inner in step.blocks)
+        region.tasks.append(ControlTask(isinstance(step, Loop), operands, regions, outputs))
+
+    def _lower_step(self, step: Step, region: Region, neighbours: set[AnyStep]) -> None:
+        output = step.outputs[0]
+        inlined = [self.formulas[id(x)] for x in step.operands if id(x) in self.formulas]
+        count = _reduced_count(step)
+        cost = (step.op.cost + sum(formula.cost for formula in inlined)) * (count or 1)
+        depth = 1 + max((formula.depth for formula in inlined), default=0)
+        self.formulas[id(output)] = _Formula(step, region, cost, depth)
+        use = self.uses[id(output)]
+        is_recomputed = len(use.readers) > 1 or use.is_repeated or not use.readers <= neighbours
+        feeds_product = any(getattr(reader, "op", None) is raw._Contract for reader in use.readers)
+        has_loop = step.op is raw._Contract or (step.op in REDUCTIONS and count is None)
+        if (
+            not self.fuse
+            or step.op in _WRITTEN_WHOLE
+            or has_loop
+            or use.needs_memory
+            or depth > _MAX_DEPTH
+            or cost > (0 if feeds_product else _CHEAP if is_recomputed else _MAX_COST)
+        ):
+            self.buffer(output)
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        """The buffer that holds `tensor`, which is computed now if need be."""
+        key = identity_of(tensor)
+        if key not in self.buffers:
+            saved, self._labels = self._labels, []
+            self.buffers[key] = self._store(tensor)
+            self._labels = saved
+            self.formulas.pop(id(tensor), None)
+        return self.buffers[key]
+
+    def _store(self, tensor: Tensor) -> Buffer:
+        buffer = Buffer(tensor.dtype, dims(tensor))
+        value = constant_value(tensor)
+        if value is not None:
+            self.constants[buffer] = value
+            return buffer
+        formula = self.formulas.get(id(tensor))
+        if formula is not None and formula.step.op is raw.Reshape:
+            return self.buffer(formula.step.operands[0])
+        region = self.region if formula is None else formula.region
+        if _size(tensor) == 0:
+            self.constants[buffer] = np.empty(0, tensor.dtype._numpy)
+            return buffer
+        axes, index = kernel.new_axes(buffer.dims)
+        lowered = self._compute(tensor, index, None)
+        address = partial(Load, buffer.dtype, buffer)
+        if isinstance(lowered, Expr):
+            store = kernel.Store(address(kernel.flatten(index, buffer.dims)), lowered)
+            region.tasks.append(Task(kernel.Kernel(axes, (store,)), self._label(), is_dense=True))
+            return buffer
+        assert formula is not None
+        first = formula.step.operands[0]
+        if isinstance(lowered, kernel.Update):
+            source = self.buffer(first) if lowered.starts_from_input else None
+            built = lowered.build(address)
+            grows = formula.step.attrs.get("capacity")
+            region.tasks.append(Task(built, self._label(), starts_from=source, grows=grows))
+        else:
+            rows = (product(buffer.dims[:-1]), buffer.dims[-1])
+            region.tasks.append(SortTask([self.buffer(first)], [buffer, replace(buffer)], rows))
+        return buffer
+
+    def _label(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._labels))
+
+    def element(self, tensor: Tensor, index: Sequence[Size], guard: Expr | None) -> Expr:
+        """The value at `index`. No memory is read unless `guard` holds."""
+        if _size(tensor) == 0:
+            return kernel.constant(0, tensor.dtype)
+        value = constant_value(tensor)
+        if value is not None and _is_uniform(value):
+            return kernel.constant(value.flat[0], tensor.dtype)
+        if id(tensor) in self.formulas or (value is None and is_constant(tensor)):
+            return self._compute(tensor, index, guard)
+        return Load(
+            tensor.dtype, self.buffer(tensor), kernel.flatten(index, dims(tensor)), None, guard
+        )
+
+    def _compute(self, tensor: Tensor, index: Sequence[Size], guard: Expr | None) -> Any:
+        if id(tensor) not in self.formulas:
+            return _choose_size(tensor, index)
+        step = self.formulas[id(tensor)].step
+        made = {id(x): _Operand(self, x, guard, step.op is raw._Contract) for x in step.operands}
+        operands = [made.get(id(value), value) for value in step.inputs]
+        assert step.op.lowering_rule is not None
+        at = kernel.Element(tuple(index), dims(tensor), tensor.dtype)
+        lowered = step.op.lowering_rule(at, *step.op.group(operands), **step.attrs)
+        if not _is_view(step):
+            self._labels.append(step.op.name.lstrip("_"))
+        return lowered if _reduced_count(step) is None else _unrolled(lowered)
+
+
+class _Operand:
+    def __init__(self, lowering: Lowering, tensor: Tensor, guard: Expr | None, plain: bool) -> None:
+        self.dtype = tensor.dtype
+        self.dims = dims(tensor)
+        self._lowering = lowering
+        self._tensor = tensor
+        self._guard = guard
+        self._must_be_plain = plain
+        self._elements: dict[Any, Expr] = {}
+
+    def __call__(self, index: Sequence[Size], when: Expr | None = None) -> Expr:
+        key = (*index, when)
+        if key not in self._elements:
+            value = self._lowering.element(self._tensor, index, kernel.both(self._guard, when))
+            if self._must_be_plain and not _is_plain_load(value):
+                value = self.stored(kernel.flatten(index, self.dims))
+            self._elements[key] = value
+        return self._elements[key]
+
+    def stored(self, index: Size, offset: Expr | None = None, when: Expr | None = None) -> Load:
+        buffer = self._lowering.buffer(self._tensor)
+        return Load(self.dtype, buffer, index, offset, kernel.both(self._guard, when))
+
+
+def _is_plain_load(value: Expr) -> bool:
+    """Whether each axis moves the address independently, as tiled products require."""
+    if not isinstance(value, Load) or value.guard is not None or value.offset is not None:
+        return False
+    axes = [symbols(quotient.numerator) for quotient in quotients(value.index)]
+    return all(sum(symbol.extent is not None for symbol in group) <= 1 for group in axes)
+
+
+def _is_uniform(value: Array) -> bool:
+    if not any(value.strides):
+        return True
+    return value.size <= 256 and value.tobytes() == value.flat[:1].tobytes() * value.size
+
+
+def _choose_size(tensor: Tensor, index: Sequence[Size]) -> Expr:
+    """An element of a small tensor of symbolic sizes."""
+    assert tensor._value is not None
+    position = kernel.flatten(index, dims(tensor))
+    result, *others = map(kernel.index_value, tensor._value.flat)
+    for place, entry in enumerate(others, 1):
+        result = kernel.select(kernel.within(position - place, 1), entry, result)
+    return kernel.cast(result, tensor.dtype)
+
+
+def _unrolled(value: Expr) -> Expr:
+    """Writes out a short reduction, which may be under a cast."""
+    if isinstance(value, kernel.Apply):
+        return replace(value, operands=(_unrolled(value.operands[0]),))
+    assert isinstance(value, kernel.Reduce)
+    points = itertools.product(*(range(exact(kernel.extent(axis))) for axis in value.axes))
+    terms = [
+        kernel.moved(value.body, dict(zip(value.axes, point, strict=True))) for point in points
+    ]
+    if not terms:
+        return kernel.constant(kernel.identity(value.op, value.dtype), value.dtype)
+    return reduce(partial(kernel.compute, value.op), terms)

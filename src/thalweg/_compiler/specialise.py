@@ -1,0 +1,206 @@
+"""Replays a graph's nodes on real shapes, giving a block of primitives.
+
+Shape arithmetic folds away, composites decompose, and each variable becomes a chain of values.
+A node that cannot be expressed this way raises `NotStatic`, and the runtime keeps it on the host.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+from thalweg._compiler import dense_lists
+from thalweg._compiler.blocks import Block, Branch, Builder, Loop, fresh, identity_of
+from thalweg._compiler.dense_lists import DenseList, leaves, widened, with_leaves
+from thalweg._core import dtypes
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import DType
+from thalweg._core.errors import NotStatic
+from thalweg._core.graph import Graph
+from thalweg._core.inference import results
+from thalweg._core.registry import Op, raw
+from thalweg._core.sizes import Assumptions
+from thalweg._core.symbolic import Symbol
+from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, constant_value
+from thalweg._ops import control, lists, state
+
+# Unlike any real size, so that no rule takes a capacity for some other dimension.
+_EXAMPLE_CAPACITY = 1_000_000_007
+
+
+class VariableCell(SymbolicTensor):
+    """A variable's handle, with the value that the variable has at this point of the replay."""
+
+    def __init__(self, content: Spec, value: Tensor) -> None:
+        super().__init__(Spec(dtypes.resource, (), None, content))
+        self.initial = self.value = value
+
+
+def _is_opaque(value: Any) -> bool:
+    is_variant = isinstance(value, Tensor) and value.dtype is dtypes.variant
+    return is_variant and not isinstance(value, DenseList)
+
+
+def _flat(values: Sequence[Tensor]) -> list[Tensor]:
+    return [leaf for value in values for leaf in leaves(value)]
+
+
+def _replaced(values: Sequence[Tensor], mask: list[bool], new: list[Tensor]) -> list[Tensor]:
+    """`values`, with the leaves that `mask` marks taken from `new`."""
+    fresh_leaves = iter(new)
+    pairs = zip(_flat(values), mask, strict=True)
+    mixed = iter([next(fresh_leaves) if is_marked else leaf for leaf, is_marked in pairs])
+    return [with_leaves(value, mixed) for value in values]
+
+
+def _differences(first: Sequence[Tensor], second: Sequence[Tensor]) -> list[bool]:
+    pairs = zip(_flat(first), _flat(second), strict=True)
+    return [identity_of(one) != identity_of(other) for one, other in pairs]
+
+
+class _State:
+    """What flows through a loop or a branch: its values, then those of its variables."""
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        self.cells = list({id(x): x for x in inputs if isinstance(x, VariableCell)}.values())
+
+    def gather(self, values: Sequence[Tensor]) -> list[Tensor]:
+        if any(isinstance(value, VariableCell) for value in values):
+            raise NotStatic
+        return [*values, *(cell.value for cell in self.cells)]
+
+    def scatter(self, flowing: Sequence[Tensor]) -> list[Tensor]:
+        """Sets the variables, and returns the other values."""
+        count = len(flowing) - len(self.cells)
+        for cell, value in zip(self.cells, flowing[count:], strict=True):
+            cell.value = value
+        return list(flowing[:count])
+
+
+class Specialiser(Builder):
+    def __init__(
+        self, supports: Callable[[DType], bool], assumptions: Assumptions, *, decompose: bool = True
+    ) -> None:
+        super().__init__(supports)
+        self.assumptions = assumptions
+        self.decompose = decompose
+        # By the op that makes the list, so that a loop's body gets the same one on every trial.
+        self.capacities: dict[int, Symbol] = {}
+        self._rules: dict[Op, Callable[..., Any]] = dense_lists.RULES | {
+            lists.empty: self._empty_list,
+            state.read: lambda cell, dtype: cell.value,
+            state.assign: self._assign,
+            control.call: lambda inputs, f: f.replay(inputs),
+            control.branch: self._branch,
+            control.loop: self._loop,
+        }
+
+    def handles(self, op: Op) -> bool:
+        if op.kind == "composite" and not self.decompose:
+            return op is raw.Const
+        return op.kind != "host" or op in self._rules
+
+    def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        if op is not raw._Check and not self.handles(op):
+            raise NotStatic
+        if op in dense_lists.RULES and any(map(_is_opaque, inputs)):
+            raise NotStatic
+        if op in self._rules:
+            return results(op, self._rules[op](*op.group(op.resolve(inputs)), **attrs))
+        return super().execute(op, inputs, attrs)
+
+    def _empty_list(self, *, element: Spec) -> Tensor:
+        if id(element) not in self.capacities:
+            example = _EXAMPLE_CAPACITY + len(self.capacities)
+            self.capacities[id(element)] = self.assumptions.new_size(example)
+        return DenseList(element, convert(0), self.capacities[id(element)])
+
+    def _assign(self, cell: VariableCell, value: Tensor) -> None:
+        state.check_assignment(cell, value)
+        # A variable that changes its shape needs new storage, which only the host can give it.
+        cell.value = widened(value, cell.value)
+        self._require_support([value])
+
+    def _require_support(self, tensors: Sequence[Tensor]) -> None:
+        if not all(self.supports(tensor.dtype) for tensor in tensors):
+            raise NotStatic
+
+    def _branch(self, condition: Tensor, inputs: list[Tensor], **graphs: Graph) -> list[Tensor]:
+        condition = raw.Reshape(condition, ())
+        if constant_value(condition) is not None:
+            return graphs["then_branch" if condition._value else "else_branch"].replay(inputs)
+        flow = _State(inputs)
+        before = flow.gather([])
+        blocks, ends = (Block(), Block()), []
+        for block, name in zip(blocks, ("then_branch", "else_branch"), strict=True):
+            flow.scatter(before)
+            with self.nested(block):
+                ends.append(flow.gather(graphs[name].replay(inputs)))
+        for side, block in enumerate(blocks):
+            with self.nested(block):
+                ends[side] = list(map(widened, ends[side], ends[1 - side]))
+        varies = _differences(*ends)
+        for block, end in zip(blocks, ends, strict=True):
+            block.results = list(compress(_flat(end), varies))
+        outputs = list(map(fresh, blocks[0].results))
+        self._require_support(outputs)
+        self.append(Branch([condition], blocks, outputs))
+        return flow.scatter(_replaced(ends[0], varies, outputs))
+
+    def _loop(self, inputs: list[Tensor], *, cond: Graph, body: Graph) -> list[Tensor]:
+        """Tries the body until it is clear which values change, and how lists are laid out."""
+        count = len(body.outputs)
+        flow, fixed = _State(inputs), inputs[count:]
+        start = flow.gather(inputs[:count])
+        # Assuming that plain loop variables change spares a trial.
+        changes = [
+            at < count
+            and value.dtype is not dtypes.variant
+            and body.outputs[at] is not body.inputs[at]
+            for at, value in enumerate(start)
+        ]
+        varies = self._per_leaf(start, changes)
+        while True:
+            parameters = list(map(fresh, compress(_flat(start), varies)))
+            during = _replaced(start, varies, parameters)
+            arguments = flow.scatter(during) + fixed
+            with self.nested() as test:
+                test.results = [raw.Reshape(cond.replay(arguments)[0], ())]
+            if any(_differences(flow.gather([]), during[count:])):
+                raise NotStatic
+            with self.nested() as step:
+                end = list(map(widened, flow.gather(body.replay(arguments)), during))
+            wider = list(map(widened, start, end))
+            if any(new is not old for new, old in zip(wider, start, strict=True)):
+                start, varies = wider, self._after_widening(start, wider, varies, during, end)
+                continue
+            moved = [old or new for old, new in zip(varies, _differences(during, end), strict=True)]
+            if moved == varies:
+                break
+            varies = moved
+        step.results = list(compress(_flat(end), varies))
+        outputs = list(map(fresh, parameters))
+        self._require_support(outputs)
+        self.append(Loop(list(compress(_flat(start), varies)), parameters, (test, step), outputs))
+        return flow.scatter(_replaced(start, varies, outputs))
+
+    @staticmethod
+    def _per_leaf(values: Sequence[Tensor], marks: Sequence[bool]) -> list[bool]:
+        return [mark for value, mark in zip(values, marks, strict=True) for _ in leaves(value)]
+
+    @staticmethod
+    def _after_widening(
+        start: list[Tensor],
+        wider: list[Tensor],
+        varies: list[bool],
+        during: list[Tensor],
+        end: list[Tensor],
+    ) -> list[bool]:
+        """Widening adds leaves after a list's own. They vary, as do those that just changed."""
+        marks, old_marks = [], iter(varies)
+        for old, new, before, after in zip(start, wider, during, end, strict=True):
+            for one, other in zip(leaves(before), leaves(after), strict=False):
+                marks.append(next(old_marks) or identity_of(one) != identity_of(other))
+            marks += [True] * (len(leaves(new)) - len(leaves(old)))
+        return marks

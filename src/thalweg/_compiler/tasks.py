@@ -1,0 +1,79 @@
+"""Kernels over named buffers, nested in loops and branches, before they are put in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from thalweg._core.kernel import Kernel
+from thalweg._core.program import Buffer
+from thalweg._core.symbolic import Size, Symbol
+
+
+@dataclass(eq=False)
+class Region:
+    tasks: list[AnyTask] = field(default_factory=list)
+    results: list[Buffer] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Task:
+    """A kernel whose loads and stores name `Buffer`s."""
+
+    kernel: Kernel
+    labels: tuple[str, ...]
+    # Whether each point writes its own element of every result, so that others can join in.
+    is_dense: bool = False
+    # The buffer that the result starts as a copy of.
+    starts_from: Buffer | None = None
+    grows: Symbol | None = None
+    regions: tuple[Region, ...] = ()
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.target.buffer for store in self.kernel.stores))
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        buffers = [load.buffer for load in self.kernel.loads if load.buffer not in self.writes]
+        return list(
+            dict.fromkeys(buffers if self.starts_from is None else [self.starts_from, *buffers])
+        )
+
+
+@dataclass(eq=False)
+class SortTask:
+    reads: list[Buffer]
+    writes: list[Buffer]
+    sizes: tuple[Size, Size]
+    regions: tuple[Region, ...] = ()
+
+
+@dataclass(eq=False)
+class ControlTask:
+    """A branch, whose operand is its condition, or a loop, whose operands start `writes`."""
+
+    is_loop: bool
+    operands: list[Buffer]
+    regions: tuple[Region, ...]
+    writes: list[Buffer]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        inner = [task for region in self.regions for task in region.tasks]
+        own = {*self.writes, *(buffer for task in inner for buffer in task.writes)}
+        used = [buffer for task in inner for buffer in task.reads]
+        used += [buffer for region in self.regions for buffer in region.results]
+        return list(dict.fromkeys(b for b in (*self.operands, *used) if b not in own))
+
+
+AnyTask: TypeAlias = Task | SortTask | ControlTask
+
+
+def all_regions(region: Region) -> Iterator[Region]:
+    yield region
+    for task in region.tasks:
+        for inner in task.regions:
+            yield from all_regions(inner)

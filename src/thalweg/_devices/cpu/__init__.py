@@ -1,0 +1,1 @@
+"""The CPU device: kernels become vector machine code, through LLVM."""

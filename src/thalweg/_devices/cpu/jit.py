@@ -1,0 +1,90 @@
+"""Turns LLVM IR into object code, and loads that into the process."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from thalweg._core.settings import counters
+from thalweg._devices.cpu import disk_cache
+from thalweg._devices.cpu.target import Target
+
+# The emitter has vectorised and tiled already, so only clean-up and loop passes are worth running.
+_PASSES = (
+    "sroa",
+    "instruction_combine",
+    "simplify_cfg",
+    "new_gvn",
+    "loop_rotate",
+    "loop_unroll",
+    "instruction_combine",
+    "simplify_cfg",
+)
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
+)  # type: ignore[attr-defined]
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimised(source: str, target: Target) -> Any:
+    machine = _machine(target)
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    return module
+
+
+def assembly(source: str, target: Target) -> str:
+    with _lock:
+        return str(_machine(target).emit_assembly(optimised(source, target)))
+
+
+def object_code(source: str, target: Target) -> bytes:
+    recipe = f"{llvm.llvm_version_info} {_PASSES} {target}\n{source}"
+    key = hashlib.sha256(recipe.encode()).hexdigest()
+    code = disk_cache.read(key)
+    counters["kernels_built" if code is None else "kernels_from_disk"] += 1
+    if code is None:
+        with _lock:
+            code = bytes(_machine(target).emit_object(optimised(source, target)))
+        disk_cache.write(key, code)
+    return code
+
+
+@cache
+def _linker(target: Target) -> Any:
+    return llvm.create_lljit_compiler(_machine(target), use_jit_link=True, suppress_errors=True)
+
+
+def load(source: str, target: Target, names: Sequence[str]) -> Any:
+    """A table of the addresses of `names`. The code is unloaded when the table is dropped.
+
+    A symbol that the process lacks raises an error here, rather than when the code runs.
+    """
+    builder = llvm.JITLibraryBuilder().add_object_img(object_code(source, target))
+    builder.add_current_process()
+    for name in names:
+        builder.export_symbol(name)
+    with _lock:
+        return builder.link(_linker(target), f"library{next(_library_numbers)}")

@@ -1,0 +1,175 @@
+"""Evaluates a kernel's expressions at one point of its loops, or at a vector of points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from thalweg._core import kernel
+from thalweg._core.kernel import Expr, Kernel, Load
+from thalweg._core.program import AnyKernel
+from thalweg._core.symbolic import Quotient, Size, Symbol, bounds, stride, terms
+from thalweg._devices.cpu import arithmetic
+from thalweg._devices.cpu.llvm_text import Function, Value, Variable
+
+
+class KernelFunction(Function):
+    """`i32 kernel(ptr arguments, i64 first, i64 last)`: runs some tasks, and says if it failed.
+
+    The arguments are the buffers' addresses, then the sizes.
+    """
+
+    def __init__(self, code: AnyKernel) -> None:
+        super().__init__("kernel", "i32", ["ptr", "i64", "i64"])
+        table, self.first_task, self.last_task = self.arguments
+        self.buffers = [self.read(table, at, "ptr") for at in range(len(code.buffers))]
+        sizes = {
+            size: self.read(table, at) for at, size in enumerate(code.sizes, len(code.buffers))
+        }
+        self.origin = Point(self, sizes)
+        self.has_failed = Variable(self.constant(False, "i1"))
+
+    def end(self) -> None:
+        self.close(self.has_failed.get().convert("zext", "i32"))
+
+
+class Point:
+    """Values for symbols. With `lanes`, it stands for that many steps along `axis` at once."""
+
+    def __init__(
+        self,
+        function: KernelFunction,
+        indices: Mapping[Symbol, Value],
+        axis: Symbol | None = None,
+        lanes: int = 0,
+        mask: Value | None = None,
+    ) -> None:
+        self.function = function
+        self.indices = indices
+        self.axis = axis
+        self.lanes = lanes
+        self.mask = mask
+        self.values: dict[Expr, Value] = {}
+
+    def at(self, indices: Mapping[Symbol, Any]) -> Point:
+        bound = {axis: self.function.matched(index)[0] for axis, index in indices.items()}
+        return Point(self.function, {**self.indices, **bound}, self.axis, self.lanes, self.mask)
+
+    def unflattened(self, axes: Sequence[Symbol], position: Value) -> Point:
+        """The point at `position` in row-major order over `axes`."""
+        indices = {}
+        for axis in reversed(axes[1:]):
+            extent = self.extent(axis)
+            indices[axis], position = position % extent, position // extent
+        return self.at(indices | dict.fromkeys(axes[:1], position))
+
+    def extent(self, axis: Symbol) -> Value:
+        return self.index(kernel.extent(axis))
+
+    @contextmanager
+    def loops(self, axes: Sequence[Symbol]) -> Iterator[Point]:
+        with ExitStack() as stack:
+            yield self.at(
+                {a: stack.enter_context(self.function.loop(0, self.extent(a))) for a in axes}
+            )
+
+    def vectors(self, axis: Symbol, lanes: int, start: Any, stop: Any) -> Iterator[Point]:
+        """Yields once inside a loop over whole vectors, and once for a masked remainder.
+
+        `start` is a multiple of `lanes`, and `stop` is one too unless it is the axis's end.
+        """
+        f, extent = self.function, kernel.extent(axis)
+        start, stop = f.matched(start, stop)
+        end_of_whole = stop & -lanes
+        if not isinstance(extent, int) or extent >= lanes:
+            with f.loop(start, end_of_whole, lanes) as index:
+                yield Point(f, {**self.indices, axis: index}, axis, lanes)
+        if extent % lanes != 0:
+            with f.when(end_of_whole < stop):
+                count = self.index(extent % lanes).convert("trunc", "i32")
+                mask = f.vector(range(lanes), "i32") < count
+                yield Point(f, {**self.indices, axis: end_of_whole}, axis, lanes, mask)
+
+    def index(self, size: Size, *, every_lane: bool = False) -> Value:
+        """The index at the first lane, or a vector with its value at each."""
+        f = self.function
+        total = None
+        for term, coefficient in terms(size).items():
+            product = f.constant(coefficient)
+            for atom in term:
+                product = f.binary("mul nsw", product, self._atom(atom, every_lane))
+            total = product if total is None else f.binary("add nsw", total, product)
+        assert total is not None
+        return total
+
+    def _atom(self, atom: Any, every_lane: bool) -> Value:
+        f = self.function
+        if not isinstance(atom, Quotient):
+            is_vector = every_lane and atom == self.axis
+            return (
+                self.indices[atom] + f.vector(range(self.lanes), "i64")
+                if is_vector
+                else self.indices[atom]
+            )
+        numerator = self.index(atom.numerator, every_lane=every_lane)
+        denominator = self.index(atom.denominator)
+        if bounds(atom.numerator)[0] >= 0:
+            return numerator // denominator
+        # Flipping the bits of a negative number, before and after, rounds its quotient down.
+        sign = numerator >> 63
+        return ((numerator ^ sign) // denominator) ^ sign
+
+    def __getitem__(self, expr: Expr) -> Value:
+        if expr not in self.values:
+            self.values[expr] = self._compute(expr)
+        return self.values[expr]
+
+    def _compute(self, expr: Expr) -> Value:
+        f = self.function
+        match expr:
+            case kernel.Constant(value=value):
+                return f.constant(value, arithmetic.register_type(expr.dtype))
+            case kernel.Index(index=index):
+                return self.index(index, every_lane=True)
+            case kernel.Within(index=index, extent=extent):
+                return f.compare("ult", self.index(index, every_lane=True), self.index(extent))
+            case kernel.Apply(op=name, operands=operands):
+                values = [self[operand] for operand in operands]
+                return arithmetic.apply(name, values, operands[-1].dtype, expr.dtype)
+        assert isinstance(expr, Load)
+        return self._load(expr)
+
+    def _address(self, load: Load) -> tuple[Value, int, Value | None]:
+        """One address, the first of consecutive ones, or a vector of them; the lanes; the mask."""
+        f = self.function
+        offset = None if load.offset is None else self[load.offset]
+        guard = None if load.guard is None else self[load.guard]
+        step = 0 if self.axis is None else stride(load.index, self.axis)
+        is_scattered = step not in (0, 1) or (offset is not None and offset.lanes > 0)
+        is_scattered |= step == 0 and guard is not None and guard.lanes > 0
+        index = self.index(load.index, every_lane=is_scattered)
+        index = index if offset is None else index + offset
+        lanes = self.lanes if is_scattered or step == 1 else 0
+        if lanes and self.mask is not None:
+            guard = self.mask if guard is None else guard & self.mask
+        scalar = arithmetic.memory_type(load.dtype)
+        index = f.splat(index, lanes) if is_scattered else index
+        return f.offset(f.buffers[load.buffer], scalar, index), lanes, guard
+
+    def _load(self, load: Load) -> Value:
+        address, lanes, mask = self._address(load)
+        value = self.function.load(address, arithmetic.memory_type(load.dtype), lanes, mask)
+        return arithmetic.from_memory(value, load.dtype)
+
+    def finish(self, code: Kernel) -> None:
+        """Computes every value, and only then stores them, since a result may replace an input."""
+        f = self.function
+        pending = [
+            (store, self[store.value], *self._address(store.target)) for store in code.stores
+        ]
+        for store, value, address, lanes, mask in pending:
+            f.store(address, f.splat(arithmetic.to_memory(value, store.target.dtype), lanes), mask)
+        if code.fails is not None:
+            failures = self[code.fails] if self.mask is None else self[code.fails] & self.mask
+            f.has_failed.set(f.has_failed.get() | f.any_lane(failures))

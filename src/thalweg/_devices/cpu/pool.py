@@ -1,0 +1,62 @@
+"""Worker threads. They enter generated code once, and never take the interpreter's lock again."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import threading
+from pathlib import Path
+
+from thalweg._devices.cpu import machine
+
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def thread_count() -> int:
+    """THALWEG_THREADS, or else as many processors as the process may use."""
+    setting = os.environ.get("THALWEG_THREADS")
+    if setting is not None:
+        if not setting.isdecimal() or not 1 <= int(setting) <= machine.MAX_THREADS:
+            raise ValueError(
+                f"THALWEG_THREADS must be 1 to {machine.MAX_THREADS}, not {setting!r}."
+            )
+        return int(setting)
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [count or 1, machine.MAX_THREADS]
+    if _CPU_QUOTA.exists():
+        quota, period = _CPU_QUOTA.read_text().split()
+        if quota != "max":
+            limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
+
+
+class Pool:
+    def __init__(self, worker_address: int) -> None:
+        self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(worker_address)
+        self._lock = threading.Lock()
+        self._address = 0
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        """A forked child has none of the threads, and must not wake its parent's."""
+        self._lock = threading.Lock()
+        self._address = 0
+
+    def address(self) -> int:
+        """The address of the pool's state. The first call starts the workers."""
+        if not self._address:
+            with self._lock:
+                self._address = self._address or self._start()
+        return self._address
+
+    def _start(self) -> int:
+        state = (ctypes.c_int64 * machine.POOL_WORDS)()
+        # Workers use the state until the process ends, so it is never freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
+        state[machine.THREADS] = thread_count()
+        state[machine.WAKE_READER], state[machine.WAKE_WRITER] = os.pipe()
+        address = ctypes.addressof(state)
+        for _ in range(state[machine.THREADS] - 1):
+            threading.Thread(target=self._work, args=[address], name="thalweg", daemon=True).start()
+        return address
