@@ -1,0 +1,32 @@
+"""Thalweg: a TensorFlow that a person can read.
+
+`import thalweg as tf` gives TensorFlow's API. Beyond that there are `install`, `explain`,
+`options` and `statistics`. Names load on first use.
+"""
+
+from typing import Any
+
+# The level of TensorFlow's API. The package's own version is in its metadata.
+__version__ = "2.21.0"
+
+
+def __getattr__(name: str) -> Any:
+    from thalweg._bridges import modules
+
+    globals()[name] = value = modules.resolve("", name)
+    return value
+
+
+def __dir__() -> list[str]:
+    from thalweg._bridges import modules
+
+    return modules.names_in("")
+
+
+def _serve_submodules() -> None:
+    from thalweg._bridges import importer
+
+    importer.serve("thalweg")
+
+
+_serve_submodules()

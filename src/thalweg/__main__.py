@@ -1,0 +1,3 @@
+from thalweg._cli import main
+
+main()

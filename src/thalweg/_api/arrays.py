@@ -1,0 +1,183 @@
+"""Shapes, and rearranging tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from thalweg._api.exports import export
+from thalweg._core import dtypes
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import as_dtype
+from thalweg._core.errors import InvalidArgumentError, NotBuiltError
+from thalweg._core.registry import raw
+from thalweg._core.shapes import TensorShape, as_dims
+from thalweg._core.sizes import broadcast
+from thalweg._core.tensor import Tensor
+from thalweg._ops import elementwise
+from thalweg._ops.casting import cast
+from thalweg._ops.elementwise import dim_of
+
+
+@export("identity")
+def identity(input: Any, name: Any = None) -> Tensor:
+    return raw.Identity(input)
+
+
+@export("stop_gradient")
+def stop_gradient(input: Any, name: Any = None) -> Tensor:
+    return raw.StopGradient(input)
+
+
+@export("shape")
+def shape(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
+    return raw.Shape(input, out_type=as_dtype(out_type or dtypes.int32))
+
+
+@export("size")
+def size(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
+    return raw.Size(input, out_type=as_dtype(out_type or dtypes.int32))
+
+
+@export("rank")
+def rank(input: Any, name: Any = None) -> Tensor:
+    return raw.Rank(input)
+
+
+@export("ensure_shape")
+def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
+    return raw.EnsureShape(x, shape=TensorShape(shape))
+
+
+@export("broadcast_dynamic_shape")
+def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
+    return cast(raw.BroadcastArgs(shape_x, shape_y), convert(shape_x, hint=dtypes.int32).dtype)
+
+
+@export("broadcast_static_shape")
+def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
+    first, second = as_dims(shape_x), as_dims(shape_y)
+    try:
+        return TensorShape(None if first is None or second is None else broadcast(first, second))
+    except InvalidArgumentError as error:
+        raise ValueError(error.message) from None
+
+
+@export("reshape")
+def reshape(tensor: Any, shape: Any, name: Any = None) -> Tensor:
+    return raw.Reshape(tensor, shape)
+
+
+@export("expand_dims")
+def expand_dims(input: Any, axis: Any, name: Any = None) -> Tensor:
+    return raw.ExpandDims(input, axis)
+
+
+@export("squeeze")
+def squeeze(input: Any, axis: Any = None, name: Any = None) -> Tensor:
+    return raw.Squeeze(input, squeeze_dims=() if axis is None else tuple(np.ravel(axis).tolist()))
+
+
+@export("transpose")
+def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: Any = "transpose") -> Tensor:
+    x = convert(a)
+    if perm is None:
+        perm = raw.Range(raw.Rank(x) - 1, -1, -1) if x.ndim is None else range(x.ndim)[::-1]
+    return raw.Transpose(elementwise.conjugate(x) if conjugate else x, perm)
+
+
+@export("broadcast_to")
+def broadcast_to(input: Any, shape: Any, name: Any = None) -> Tensor:
+    return raw.BroadcastTo(input, shape)
+
+
+@export("tile")
+def tile(input: Any, multiples: Any, name: Any = None) -> Tensor:
+    return raw.Tile(input, multiples)
+
+
+@export("reverse")
+def reverse(tensor: Any, axis: Any, name: Any = None) -> Tensor:
+    return raw.ReverseV2(tensor, axis)
+
+
+@export("concat")
+def concat(values: Any, axis: Any, name: Any = "concat") -> Tensor:
+    tensors = values if isinstance(values, list | tuple) else [values]
+    if not tensors:
+        raise ValueError("tf.concat needs at least one tensor.")
+    return raw.Identity(tensors[0]) if len(tensors) == 1 else raw.ConcatV2(tensors, axis)
+
+
+@export("stack")
+def stack(values: Any, axis: int = 0, name: Any = "stack") -> Tensor:
+    if axis == 0 and (not isinstance(values, list | tuple) or not values):
+        return convert(values)
+    return raw.Pack(list(values), axis=axis)
+
+
+@export("unstack")
+def unstack(
+    value: Any, num: int | None = None, axis: int = 0, name: Any = "unstack"
+) -> list[Tensor]:
+    x = convert(value)
+    if x.ndim is not None and not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"axis {axis} is out of range for the shape {x.shape}.")
+    count = x.shape[axis] if num is None else num
+    if count is None:
+        raise ValueError(f"Cannot infer `num` from the shape {x.shape}.")
+    return list(raw.Unpack(x, num=count, axis=axis))
+
+
+@export("split")
+def split(
+    value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: Any = "split"
+) -> list[Tensor]:
+    if isinstance(num_or_size_splits, int | np.integer):
+        return list(raw.Split(axis, value, num_split=int(num_or_size_splits)))
+    sizes = convert(num_or_size_splits)
+    if sizes.ndim != 1 or (num or sizes.shape[0]) is None:
+        raise ValueError(f"Expected an int or a vector of known length, but got {sizes!r}.")
+    return list(raw.SplitV(value, sizes, axis, num_split=num or sizes.shape[0]))
+
+
+@export("pad")
+def pad(
+    tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: Any = None
+) -> Tensor:
+    if mode.upper() != "CONSTANT":
+        raise NotBuiltError(f"tf.pad with mode={mode!r}")
+    if isinstance(constant_values, int) and constant_values == 0:
+        return raw.Pad(tensor, paddings)
+    return raw.PadV2(tensor, paddings, constant_values)
+
+
+@export("repeat")
+def repeat(input: Any, repeats: Any, axis: int | None = None, name: Any = None) -> Tensor:
+    x = raw.Reshape(input, [-1]) if axis is None else convert(input)
+    x = raw.Reshape(x, [1]) if x.ndim == 0 else x
+    at, counts = range(len(x.shape))[axis or 0], cast(convert(repeats), dtypes.int32)
+    sizes = [dim_of(x, other) for other in range(len(x.shape))]
+    if counts.shape.num_elements() == 1:
+        count = raw.Reshape(counts, ())
+        copies = raw.BroadcastTo(
+            raw.ExpandDims(x, at + 1), [*sizes[: at + 1], count, *sizes[at + 1 :]]
+        )
+        return raw.Reshape(copies, [*sizes[:at], sizes[at] * count, *sizes[at + 1 :]])
+    counts = raw.BroadcastTo(counts, [sizes[at]])
+    raw.Assert(counts >= 0, ["`repeats` must not be negative, but is", counts])
+    # A mark where each element's copies end, summed up, gives the element for each place.
+    total = raw.Sum(counts, 0)
+    marks = raw.UnsortedSegmentSum(raw.OnesLike(counts), raw.Cumsum(counts, 0), total + 1)
+    return raw.GatherV2(x, raw.Cumsum(marks, 0)[:-1], at)
+
+
+@export("roll")
+def roll(input: Any, shift: Any, axis: Any, name: Any = None) -> Tensor:
+    x, shifts = convert(input), raw.Reshape(cast(convert(shift), dtypes.int32), [-1])
+    axes = np.ravel(axis).tolist()
+    for amount, each in zip(raw.Unpack(shifts, num=len(axes)), axes, strict=True):
+        length = dim_of(x, each)
+        x = raw.GatherV2(x, (raw.Range(0, length, 1) - amount) % raw.Maximum(length, 1), each)
+    return x

@@ -1,0 +1,122 @@
+"""Element-wise functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thalweg._api.exports import export, export_function
+from thalweg._core.convert import convert
+from thalweg._core.registry import raw
+from thalweg._core.tensor import Tensor
+from thalweg._ops import operators
+from thalweg._ops.elementwise import conjugate
+
+
+def _unary(op: Any) -> Any:
+    def function(x: Any, name: Any = None) -> Tensor:
+        return op(x)
+
+    return function
+
+
+def _binary(op: Any) -> Any:
+    def function(x: Any, y: Any, name: Any = None) -> Tensor:
+        return op(x, y)
+
+    return function
+
+
+def _export(make: Any, module: str, table: str, *, top_level: bool = False) -> None:
+    """Each entry is a function's name and its op's, or one word if they differ only in style."""
+    for entry in table.split():
+        name, _, op_name = entry.partition(":")
+        op = getattr(raw, op_name or name.title().replace("_", ""))
+        export_function(make(op), f"{module}.{name}", *([name] if top_level else []))
+
+
+_export(
+    _unary,
+    "math",
+    """acos acosh asin asinh atan atanh cos cosh exp floor logical_not negative:Neg round sigmoid
+    sign sin sinh sqrt square tan tanh""",
+    top_level=True,
+)
+_export(
+    _unary, "math", "ceil erf erfc expm1 is_finite is_inf is_nan log log1p:Log1p reciprocal rint rsqrt"
+)
+_export(
+    _binary,
+    "math",
+    """add:AddV2 equal greater greater_equal less less_equal logical_and logical_or maximum minimum
+    multiply:Mul not_equal pow subtract:Sub""",
+    top_level=True,
+)
+_export(
+    _binary,
+    "math",
+    """divide_no_nan:DivNoNan floordiv:FloorDiv floormod:FloorMod mod:FloorMod
+    multiply_no_nan:MulNoNan squared_difference""",
+)
+_export(_binary, "bitwise", "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
+_export(_unary, "bitwise", "invert")
+export_function(_unary(raw.Tanh), "nn.tanh")
+export_function(_unary(raw.Sigmoid), "nn.sigmoid")
+export_function(_unary(operators.absolute), "math.abs", "abs")
+export_function(_unary(lambda x: conjugate(convert(x))), "math.conj")
+export_function(_binary(operators.true_divide), "math.divide", "divide", "math.truediv", "truediv")
+export_function(_binary(raw.RealDiv), "realdiv")
+export_function(_binary(raw.TruncateDiv), "truncatediv")
+export_function(_binary(raw.TruncateMod), "truncatemod")
+export_function(
+    _binary(lambda x, y: raw.LogicalOr(x, y) & ~raw.LogicalAnd(x, y)), "math.logical_xor"
+)
+
+
+@export("math.atan2", "atan2")
+def atan2(y: Any, x: Any, name: Any = None) -> Tensor:
+    return raw.Atan2(y, x)
+
+
+@export("math.add_n", "add_n")
+def add_n(inputs: Any, name: Any = None) -> Tensor:
+    if not isinstance(inputs, list | tuple) or not inputs:
+        raise ValueError("`inputs` must be a list of at least one tensor.")
+    return raw.AddN(inputs)
+
+
+@export("dtypes.complex", "complex")
+def complex_(real: Any, imag: Any, name: Any = None) -> Tensor:
+    return raw.Complex(real, imag)
+
+
+@export("math.real")
+def real(input: Any, name: Any = None) -> Tensor:
+    x = convert(input)
+    return raw.Real(x) if x.dtype.is_complex else x
+
+
+@export("math.imag")
+def imag(input: Any, name: Any = None) -> Tensor:
+    x = convert(input)
+    return raw.Imag(x) if x.dtype.is_complex else raw.ZerosLike(x)
+
+
+@export("where")
+def where(condition: Any, x: Any = None, y: Any = None, name: Any = None) -> Tensor:
+    """Chooses between `x` and `y`. Without them, lists the indices at which `condition` holds."""
+    if (x is None) != (y is None):
+        raise ValueError("`x` and `y` must both be given, or neither.")
+    return raw.Where(condition) if x is None else raw.SelectV2(condition, x, y)
+
+
+@export("clip_by_value")
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: Any = None) -> Tensor:
+    values = convert(t)
+    clipped = raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min)
+    values.shape.assert_is_compatible_with(clipped.shape)
+    return clipped
+
+
+@export("strings.length")
+def string_length(input: Any, unit: str = "BYTE", name: Any = None) -> Tensor:
+    return raw.StringLength(input, unit=unit)

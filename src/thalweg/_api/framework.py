@@ -1,0 +1,195 @@
+"""Types, execution modes, devices, and the classes that lower layers define."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from typing import Any, NamedTuple
+
+from thalweg._api.exports import export, export_all
+from thalweg._autodiff.custom import custom_gradient
+from thalweg._autodiff.gradient_tape import GradientTape, UnconnectedGradients
+from thalweg._core import context, dtypes, errors, nest, shapes
+from thalweg._core.convert import convert
+from thalweg._core.graph import Graph, Node
+from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, constant_value
+from thalweg._data import dataset, iterator, options
+from thalweg._distribute import default
+from thalweg._runtime import names, variables
+from thalweg._tracing import control_flow, function, specs
+from thalweg._tracing.tensor_array import TensorArray
+
+_DTYPES = {dtype.name: dtype for dtype in vars(dtypes).values() if isinstance(dtype, dtypes.DType)}
+_DTYPES |= {"half": dtypes.float16, "double": dtypes.float64}
+for _name, _value in (_DTYPES | {"DType": dtypes.DType, "as_dtype": dtypes.as_dtype}).items():
+    export(_name, f"dtypes.{_name}")(_value)
+for _value in (
+    errors.OpError,
+    errors.OperatorNotAllowedInGraphError,
+    *errors.OpError.__subclasses__(),
+):
+    export(f"errors.{_value.__name__}")(_value)
+
+export_all(
+    {
+        "GradientTape": GradientTape,
+        "Operation": Node,
+        "Tensor": Tensor,
+        "TensorArray": TensorArray,
+        "TensorShape": shapes.TensorShape,
+        "TensorSpec": specs.TensorSpec,
+        "TypeSpec": specs.TypeSpec,
+        "UnconnectedGradients": UnconnectedGradients,
+        "Variable": variables.Variable,
+        "VariableAggregation": variables.VariableAggregation,
+        "VariableSynchronization": variables.VariableSynchronization,
+        "autodiff.GradientTape": GradientTape,
+        "compat.v1.Dimension": shapes.Dimension,
+        "cond": control_flow.cond,
+        "config.functions_run_eagerly": function.functions_run_eagerly,
+        "config.run_functions_eagerly": function.run_functions_eagerly,
+        "custom_gradient": custom_gradient,
+        "data.AUTOTUNE": dataset.AUTOTUNE,
+        "data.Dataset": dataset.DatasetV2,
+        "data.INFINITE_CARDINALITY": dataset.INFINITE_CARDINALITY,
+        "data.Iterator": iterator.DatasetIterator,
+        "data.Options": options.Options,
+        "data.UNKNOWN_CARDINALITY": dataset.UNKNOWN_CARDINALITY,
+        "data.experimental.AUTOTUNE": dataset.AUTOTUNE,
+        "data.experimental.AutoShardPolicy": options.AutoShardPolicy,
+        "data.experimental.ExternalStatePolicy": options.ExternalStatePolicy,
+        "data.experimental.cardinality": dataset.DatasetV2.cardinality,
+        "distribute.ReduceOp": default.ReduceOp,
+        "distribute.Strategy": default.Strategy,
+        "distribute.get_replica_context": lambda: default.DEFAULT_REPLICA,
+        "distribute.get_strategy": lambda: default.DEFAULT_STRATEGY,
+        "distribute.has_strategy": lambda: False,
+        "distribute.in_cross_replica_context": lambda: False,
+        "experimental.Optional": iterator.Optional,
+        "function": function.function,
+        "init_scope": context.eagerly,
+        "name_scope": names.name_scope,
+        "nest.assert_same_structure": nest.assert_same_structure,
+        "nest.flatten": nest.flatten,
+        "nest.is_nested": nest.is_nested,
+        "nest.map_structure": nest.map_structure,
+        "nest.pack_sequence_as": nest.pack_sequence_as,
+        "newaxis": None,
+        "version.VERSION": "2.21.0",
+        "while_loop": control_flow.while_loop,
+    }
+)
+
+
+@export("executing_eagerly")
+def executing_eagerly() -> bool:
+    return context.state.context.is_eager
+
+
+@export("inside_function")
+def inside_function() -> bool:
+    return isinstance(context.state.context, Graph)
+
+
+@export("is_tensor")
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, TensorLike)
+
+
+@export("is_symbolic_tensor")
+def is_symbolic_tensor(tensor: Any) -> bool:
+    return isinstance(tensor, SymbolicTensor)
+
+
+@export("get_static_value")
+def get_static_value(tensor: Any, partial: bool = False) -> Any:
+    """The value of a tensor, if it is known without running a graph."""
+    errors.refuse("tf.get_static_value", partial=partial)
+    if not isinstance(tensor, TensorLike):
+        return tensor
+    value = constant_value(tensor) if isinstance(tensor, Tensor) else None
+    return None if value is None else value.copy()[()]
+
+
+@export("compat.v1.placeholder")
+def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
+    graph = context.state.context
+    if not isinstance(graph, Graph):
+        raise RuntimeError("tf.placeholder() is not compatible with eager execution.")
+    return graph.add_parameter(Spec(dtypes.as_dtype(dtype), shapes.as_dims(shape)))
+
+
+@export("control_dependencies")
+def control_dependencies(control_inputs: Any) -> Any:
+    """Effects always run in program order, so there is nothing to add."""
+    return contextlib.nullcontext()
+
+
+@export("switch_case")
+def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: Any = None) -> Any:
+    """Runs the branch with this index, or else `default`, or else the last one."""
+    is_keyed = isinstance(branch_fns, dict) or not callable(branch_fns[0])
+    table = dict(branch_fns if is_keyed else enumerate(branch_fns))
+    if sorted(table) != list(range(len(table))):
+        raise ValueError(f"The branches must be numbered from 0, but are {sorted(table)}.")
+    index, fallback = convert(branch_index), default or table.pop(len(table) - 1)
+
+    def from_branch(at: int) -> Any:
+        if at not in table:
+            return fallback()
+        return control_flow.cond(index == at, table[at], lambda: from_branch(at + 1))
+
+    return from_branch(0)
+
+
+@export("autograph.experimental.do_not_convert")
+def do_not_convert(func: Any = None) -> Any:
+    """Decorates a function that AutoGraph must leave as it is."""
+    if func is None:
+        return do_not_convert
+
+    # AutoGraph converts no function of this package, and so never sees the call inside.
+    @functools.wraps(func)
+    def unconverted(*args: Any, **kwargs: Any) -> Any:
+        return func(*args, **kwargs)
+
+    return unconverted
+
+
+@export("autograph.experimental.set_loop_options")
+def set_loop_options(
+    parallel_iterations: Any = None,
+    swap_memory: Any = None,
+    maximum_iterations: Any = None,
+    shape_invariants: Any = (),
+) -> Any:
+    """Call this in a loop's body to pass `tf.while_loop` its options."""
+    return control_flow.LoopOptions(maximum_iterations, shape_invariants)
+
+
+class PhysicalDevice(NamedTuple):
+    name: str
+    device_type: str
+
+
+class LogicalDevice(NamedTuple):
+    name: str
+    device_type: str
+
+
+@export("config.list_physical_devices", "config.experimental.list_physical_devices")
+def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    return [PhysicalDevice("/physical_device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
+
+
+@export("config.list_logical_devices", "config.experimental.list_logical_devices")
+def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
+    return [LogicalDevice("/device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
+
+
+@export("device")
+def device(device_name: str | None) -> Any:
+    if device_name and not re.fullmatch(r"(.*[/:])?cpu(:0)?", device_name, re.IGNORECASE):
+        raise errors.NotBuiltError(f"The device {device_name!r}")
+    return contextlib.nullcontext()

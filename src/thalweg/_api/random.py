@@ -1,0 +1,145 @@
+"""Random numbers. A stateful function is its stateless twin, with another source of keys."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thalweg._api.exports import export, export_function
+from thalweg._core import dtypes
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import as_dtype
+from thalweg._core.errors import NotBuiltError
+from thalweg._core.registry import raw
+from thalweg._core.shapes import TensorShape
+from thalweg._core.tensor import Tensor
+from thalweg._ops.elementwise import dim_of
+from thalweg._ops.random import PHILOX
+from thalweg._runtime import seeds
+
+# A key and a counter.
+Stream = tuple[Tensor, Tensor]
+export("random.set_seed")(seeds.set_seed)
+
+
+def _seeded(seed: Any, alg: Any = None) -> Stream:
+    if alg not in (None, "auto_select", "philox"):
+        raise NotBuiltError(f"The random algorithm alg={alg!r}")
+    key, counter = raw.StatelessRandomGetKeyCounter(seed)
+    return key, counter
+
+
+def _uniform(shape: Any, stream: Stream, minval: Any, maxval: Any, dtype: Any) -> Tensor:
+    dtype = as_dtype(dtype)
+    if dtype.is_integer:
+        if minval is None or maxval is None:
+            raise ValueError(f"Random numbers of dtype {dtype.name} need `minval` and `maxval`.")
+        bounds = convert(minval, dtype), convert(maxval, dtype)
+        return raw.StatelessRandomUniformIntV2(shape, *stream, PHILOX, *bounds)
+    low, high = convert(minval, dtype), convert(1 if maxval is None else maxval, dtype)
+    return raw.StatelessRandomUniformV2(shape, *stream, PHILOX, dtype=dtype) * (high - low) + low
+
+
+@export("random.uniform")
+def uniform(
+    shape: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = dtypes.float32,
+    seed: Any = None,
+    name: Any = None,
+) -> Tensor:
+    return _uniform(shape, seeds.draw(shape, seed), minval, maxval, dtype)
+
+
+@export("random.stateless_uniform")
+def stateless_uniform(
+    shape: Any,
+    seed: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = dtypes.float32,
+    name: Any = None,
+    alg: Any = "auto_select",
+) -> Tensor:
+    return _uniform(shape, _seeded(seed, alg), minval, maxval, dtype)
+
+
+def _export_normal(name: str, op: Any) -> None:
+    def draw(shape: Any, stream: Stream, mean: Any, stddev: Any, dtype: Any) -> Tensor:
+        return op(shape, *stream, PHILOX, dtype=as_dtype(dtype)) * stddev + mean
+
+    def stateful(
+        shape: Any,
+        mean: Any = 0.0,
+        stddev: Any = 1.0,
+        dtype: Any = dtypes.float32,
+        seed: Any = None,
+        name: Any = None,
+    ) -> Tensor:
+        return draw(shape, seeds.draw(shape, seed), mean, stddev, dtype)
+
+    def stateless(
+        shape: Any,
+        seed: Any,
+        mean: Any = 0.0,
+        stddev: Any = 1.0,
+        dtype: Any = dtypes.float32,
+        name: Any = None,
+        alg: Any = "auto_select",
+    ) -> Tensor:
+        return draw(shape, _seeded(seed, alg), mean, stddev, dtype)
+
+    export_function(stateful, f"random.{name}")
+    export_function(stateless, f"random.stateless_{name}")
+
+
+_export_normal("normal", raw.StatelessRandomNormalV2)
+_export_normal("truncated_normal", raw.StatelessTruncatedNormalV2)
+
+
+def _shuffled(value: Tensor, stream: Stream) -> Tensor:
+    """Sorts the rows by random keys, which are wide enough to be distinct."""
+    if value.ndim == 0:
+        return value
+    count = dim_of(value, 0)
+    keys = _uniform([count], stream, 0, dtypes.int64.max, dtypes.int64)
+    return raw.GatherV2(value, raw.TopKV2(keys, count)[1], 0)
+
+
+@export("random.shuffle")
+def shuffle(value: Any, seed: Any = None, name: Any = None) -> Tensor:
+    rows = convert(value)
+    return _shuffled(rows, seeds.draw(raw.Shape(rows)[:1], seed))
+
+
+@export("random.experimental.stateless_shuffle")
+def stateless_shuffle(tensor: Any, seed: Any, alg: Any = "auto_select", name: Any = None) -> Tensor:
+    return _shuffled(convert(tensor), _seeded(seed, alg))
+
+
+def _dropped(x: Any, rate: Any, noise_shape: Any, stream_for: Any) -> Tensor:
+    values = convert(x)
+    if not values.dtype.is_floating:
+        raise ValueError(f"Dropout needs a floating dtype, but `x` has {values.dtype.name}.")
+    if isinstance(rate, int | float) and not 0 <= rate < 1:
+        raise ValueError(f"`rate` must be in [0, 1), but is {rate}.")
+    shape = raw.Shape(values) if noise_shape is None else noise_shape
+    if isinstance(shape, list | tuple | TensorShape):
+        shape = [dim_of(values, axis) if size is None else size for axis, size in enumerate(shape)]
+    noise = raw.StatelessRandomUniformV2(shape, *stream_for(shape), PHILOX, dtype=values.dtype)
+    kept = values * (1 / convert(1 - rate, values.dtype))
+    return raw.SelectV2(noise >= rate, kept, 0)
+
+
+@export("nn.dropout")
+def dropout(
+    x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: Any = None
+) -> Tensor:
+    return _dropped(x, rate, noise_shape, lambda shape: seeds.draw(shape, seed))
+
+
+@export("nn.experimental.stateless_dropout")
+def stateless_dropout(
+    x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: Any = None
+) -> Tensor:
+    return _dropped(x, rate, noise_shape, lambda shape: _seeded(seed, rng_alg))

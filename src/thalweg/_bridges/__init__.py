@@ -1,0 +1,1 @@
+"""What makes Thalweg stand in for TensorFlow."""

@@ -1,0 +1,86 @@
+"""Everything that Keras needs from TensorFlow beyond its public API."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+from thalweg._api.exports import export, export_all, namespace
+from thalweg._core.context import eagerly
+from thalweg._core.convert import convert
+from thalweg._core.graph import Graph
+from thalweg._core.registry import raw
+from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, constant_value
+from thalweg._data.dataset import DatasetV2
+from thalweg._runtime import trackable
+from thalweg._tracing.control_flow import cond
+from thalweg._tracing.specs import CompositeTensor
+
+# Keras recognises tensors and datasets by their class's name and module.
+Tensor.__module__ = "tensorflow.python.framework.tensor"
+DatasetV2.__module__ = "tensorflow.python.data.ops.dataset_ops"
+
+
+class ListWrapper(list[Any]):
+    """Keras registers this as a tree node. Thalweg never wraps a list."""
+
+
+class _DictWrapper(dict[Any, Any]):
+    """Keras registers this as a tree node. Thalweg never wraps a dict."""
+
+
+@export("__internal__.smart_cond.smart_cond")
+def smart_cond(
+    pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: Any = None
+) -> Any:
+    """Traces only one branch if the condition is already known."""
+    value = constant_value(pred) if isinstance(pred, Tensor) else pred
+    if value is None or isinstance(value, TensorLike):
+        return cond(pred, true_fn, false_fn)
+    return true_fn() if value else false_fn()
+
+
+@export("__internal__.distribute.interim.maybe_merge_call")
+def maybe_merge_call(fn: Callable[..., Any], strategy: Any, *args: Any, **kwargs: Any) -> Any:
+    return fn(strategy, *args, **kwargs)
+
+
+@export("compiler.tf2xla.python.xla.dynamic_update_slice")
+def dynamic_update_slice(input: Any, update: Any, indices: Any, name: Any = None) -> Tensor:
+    """As in XLA, the start is moved as far as needed for the update to fit."""
+    whole, size = convert(input), raw.Shape(update)
+    start = raw.Minimum(raw.Maximum(raw.Cast(indices, DstT=size.dtype), 0), raw.Shape(whole) - size)
+    return raw.TensorStridedSliceUpdate(whole, start, start + size, raw.OnesLike(size), update)
+
+
+def _do_nothing() -> None:
+    """Ops are synchronous, and no compiled kernel depends on a Keras session."""
+
+
+export_all(
+    {
+        "__internal__.types.Tensor": TensorLike,
+        "__internal__.tracking.Trackable": trackable.Trackable,
+        "__internal__.tracking.AutoTrackable": trackable.AutoTrackable,
+        "__internal__.tracking.no_automatic_dependency_tracking": trackable.no_automatic_dependency_tracking,
+        "__internal__.CompositeTensor": CompositeTensor,
+        "__internal__.EagerTensor": EagerTensor,
+        "__internal__.FuncGraph": Graph,
+        "__internal__.distribute.strategy_supports_no_merge_call": lambda: True,
+        "__internal__.eager_context.eager_mode": eagerly,
+        "__internal__.tf2.enabled": lambda: True,
+        "python.data.ops.dataset_ops.DatasetV2": DatasetV2,
+        "python.eager.context.async_wait": _do_nothing,
+        "python.eager.context.context": lambda: types.SimpleNamespace(
+            clear_kernel_cache=_do_nothing
+        ),
+        # Every op is deterministic here. Saying so would only make Keras turn jit_compile off.
+        "python.framework.config.is_op_determinism_enabled": lambda: False,
+        "python.framework.tensor.Tensor": Tensor,
+        "python.ops.math_ops.is_nan": lambda x, name=None: raw.IsNan(x),
+        "python.trackable.data_structures.ListWrapper": ListWrapper,
+        "python.trackable.data_structures._DictWrapper": _DictWrapper,
+    }
+)
+namespace("python.ops.linalg.sparse.sparse_csr_matrix_ops")

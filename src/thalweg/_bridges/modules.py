@@ -1,0 +1,66 @@
+"""Presents the table of exported names as modules."""
+
+from __future__ import annotations
+
+import importlib.util
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import thalweg._api
+import thalweg._bridges.keras_private  # noqa: F401
+from thalweg._api.exports import EXPORTS, NAMESPACES
+from thalweg._bridges.importer import install
+from thalweg._core.errors import NotBuiltError
+
+EXPORTS["install"] = install
+
+
+class _Namespace(ModuleType):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"thalweg.{path}")
+        self.__path__ = []
+        self._prefix = f"{path}."
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = value = resolve(self._prefix, name)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return names_in(self._prefix)
+
+
+@cache
+def _namespace(path: str) -> ModuleType:
+    return _Namespace(path)
+
+
+def _keras() -> ModuleType:
+    install()
+    if importlib.util.find_spec("keras") is None:
+        raise ImportError("tf.keras needs Keras 3. Install Thalweg with its extra: thalweg[keras].")
+    return importlib.import_module("keras._tf_keras.keras")
+
+
+def resolve(prefix: str, name: str) -> Any:
+    path = prefix + name
+    if path in EXPORTS:
+        return EXPORTS[path]
+    if path in NAMESPACES:
+        return _namespace(path)
+    if path == "keras":
+        return _keras()
+    if path in ("initializers", "losses", "metrics", "optimizers"):
+        return getattr(_keras(), name)
+    if name == "__all__":
+        return [each for each in names_in(prefix) if not each.startswith("_")]
+    if name.startswith("_"):
+        raise AttributeError(
+            f"module 'thalweg{'.' + prefix[:-1] if prefix else ''}' has no attribute {name!r}"
+        )
+    raise NotBuiltError(f"tf.{path}")
+
+
+def names_in(prefix: str) -> list[str]:
+    paths = (path for path in (*EXPORTS, *NAMESPACES) if path.startswith(prefix))
+    return sorted({path.removeprefix(prefix).partition(".")[0] for path in paths})

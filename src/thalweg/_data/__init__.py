@@ -1,0 +1,1 @@
+"""Input pipelines: the part of `tf.data` that feeds Keras."""

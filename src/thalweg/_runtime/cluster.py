@@ -1,0 +1,109 @@
+"""A run of nodes compiled into one program, and the code that feeds it and collects its results."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from thalweg._compiler import pipeline
+from thalweg._compiler.blocks import render
+from thalweg._compiler.dense_lists import leaves
+from thalweg._compiler.specialise import Specialiser
+from thalweg._core.cache import BoundedCache
+from thalweg._core.graph import Values
+from thalweg._core.settings import counters
+from thalweg._core.symbolic import Symbol
+from thalweg._core.tensor import Array, constant_value, unwrap
+from thalweg._ops.state import Storage
+from thalweg._runtime.arguments import unpack
+from thalweg._runtime.launcher import Launcher
+from thalweg._runtime.signature import Arguments, Signature, read_arguments
+
+if TYPE_CHECKING:
+    from thalweg._runtime.site import Site
+
+_REMEMBERED_SIZES = 256
+
+
+class Cluster:
+    def __init__(
+        self, site: Site, stop: int, signature: Signature, specialiser: Specialiser, staged: Values
+    ) -> None:
+        self.start, self.stop = site.start, stop
+        self._matcher = signature.freeze()
+        self._bindings: BoundedCache[dict[Symbol, int]] = BoundedCache(_REMEMBERED_SIZES)
+
+        last_use = site.executor.last_use
+        made = [x for node in site.executor.nodes[self.start : stop] for x in node.outputs]
+        kept = {id(x): staged[id(x)] for x in made if last_use.get(id(x), 0) >= stop}
+        sources = {id(staged[source]): source for source, _ in signature.sources}
+        self._passed = {key: sources[id(x)] for key, x in kept.items() if id(x) in sources}
+        self._computed = {key: x for key, x in kept.items() if key not in self._passed}
+        self._released = [source for source, _ in signature.sources if last_use[source] < stop]
+
+        parameters = signature.parameters
+        places = {id(parameter): at for at, parameter in enumerate(parameters)}
+        changed = [
+            pair for pair in signature.cells.values() if pair[1].value is not pair[1].initial
+        ]
+        self._written = {source: places[id(cell.initial)] for source, cell in changed}
+        self._leaves = [leaf for value in self._computed.values() for leaf in leaves(value)]
+        block = specialiser.blocks[0]
+        block.results = [cell.value for _, cell in changed]
+        block.results += [leaf for leaf in self._leaves if constant_value(leaf) is None]
+
+        disabled = site.options.disable
+        with signature.assumptions.in_force():
+            self._block = pipeline.optimise(block, site.supports, disabled)
+            program = pipeline.generate(
+                self._block, parameters, list(self._written.values()), disabled
+            )
+        self._parameters = parameters
+        self.launcher = Launcher(program, site.options.device, specialiser.capacities.values())
+        counters["compiles"] += bool(program.commands)
+
+    def primitives(self) -> str:
+        return render(self._block, self._parameters)
+
+    def run(self, values: Values) -> bool | None:
+        """None if the arguments do not fit. False if the nodes must run on the host instead."""
+        storages: list[Storage] = [unwrap(values[source]) for source in self._written]
+        with ExitStack() as held:
+            for storage in sorted(storages, key=id):
+                held.enter_context(storage.lock)
+            arguments = read_arguments(self._matcher.sources, values)
+            sizes = self._bind(arguments)
+            if sizes is None:
+                return None
+            if self.stop == self.start:
+                return False
+            arrays = arguments.arrays
+            for storage, place in zip(storages, self._written.values(), strict=True):
+                if storage.is_shared:
+                    storage.array = arrays[place] = self.launcher.private_copy(storage.array)
+                    storage.is_shared = False
+            outputs = self.launcher.run(arrays, sizes)
+        if outputs is not None:
+            self._deliver(outputs, values)
+        return outputs is not None
+
+    def _bind(self, arguments: Arguments) -> dict[Symbol, int] | None:
+        if arguments.structure != self._matcher.structure:
+            return None
+        bound = self._bindings.get(arguments.sizes)
+        if bound is None:
+            bound = self._matcher.bind(arguments.sizes)
+            if bound is not None:
+                self._bindings.put(arguments.sizes, bound)
+        return bound
+
+    def _deliver(self, outputs: list[Array], values: Values) -> None:
+        computed = iter(outputs)
+        known = map(constant_value, self._leaves)
+        arrays = (next(computed) if array is None else array for array in known)
+        for key, template in self._computed.items():
+            values[key] = unpack(template, arrays)
+        for key, source in self._passed.items():
+            values[key] = values[source]
+        for source in self._released:
+            del values[source]

@@ -1,0 +1,97 @@
+"""Runs a graph: op by op while it is small and cold, and otherwise as compiled clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from thalweg._core import settings
+from thalweg._core.context import entered
+from thalweg._core.graph import Graph, Values, replay_node, subgraphs
+from thalweg._core.registry import raw
+from thalweg._core.sizes import UNKNOWN, product
+from thalweg._core.tensor import Tensor
+from thalweg._runtime.eager import NUMPY_ONLY
+
+if TYPE_CHECKING:
+    from thalweg._runtime.site import Site
+
+# The tier depends on these counts alone, so a seeded program gives the same bits on every run.
+_HOT_CALLS = 8
+_LARGE_ELEMENTS = 1 << 18
+
+
+def _elements(tensors: Sequence[Tensor]) -> int:
+    shapes = (tensor._dims for tensor in tensors if tensor._dims is not None)
+    return sum(product(1 if size is UNKNOWN else size for size in shape) for shape in shapes)
+
+
+def _has_loop(graph: Graph) -> bool:
+    nodes = graph.live_nodes
+    return any(n._op is raw.While or any(map(_has_loop, subgraphs(n._attrs))) for n in nodes)
+
+
+class Executor:
+    """
+    Args:
+        sizes_vary: The graph's unknown dimensions have been seen to differ between calls.
+    """
+
+    def __init__(
+        self, graph: Graph, *, always_compile: bool = False, sizes_vary: bool = False
+    ) -> None:
+        self.graph = graph
+        self.nodes = graph.live_nodes
+        self.sizes_vary = sizes_vary
+        self.last_use = {id(x): at for at, node in enumerate(self.nodes) for x in node.inputs}
+        self.last_use.update(dict.fromkeys(map(id, graph.outputs), len(self.nodes)))
+        self._input_ids = [id(tensor) for tensor in graph.inputs]
+        self._own_elements = _elements([output for node in self.nodes for output in node.outputs])
+        self._is_compiled = always_compile or _has_loop(graph)
+        self._calls = 0
+        self._sites: dict[tuple[int, settings.Settings], Site] = {}
+
+    def _wants_compiling(self, inputs: Sequence[Tensor], options: settings.Settings) -> bool:
+        if options.compile == "never" or "specialise" in options.disable:
+            return False
+        if not self._is_compiled:
+            self._calls += 1
+            is_large = self._own_elements + _elements(inputs) >= _LARGE_ELEMENTS
+            self._is_compiled = is_large or self._calls > _HOT_CALLS
+        return self._is_compiled or options.compile == "always"
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        options = settings.current()
+        values = dict(zip(self._input_ids, inputs, strict=True))
+        position = 0
+        if not self._wants_compiling(inputs, options):
+            position = self.interpret(0, len(self.nodes), values)
+        while position < len(self.nodes):
+            position = self.site(position, options).run(values)
+        return [values[id(output)] for output in self.graph.outputs]
+
+    def site(self, position: int, options: settings.Settings) -> Site:
+        site = self._sites.get((position, options))
+        if site is None:
+            # The compiler is imported only once something needs compiling.
+            from thalweg._runtime.site import Site
+
+            site = self._sites.setdefault((position, options), Site(self, position, options))
+        return site
+
+    def interpret(self, start: int, stop: int, values: Values) -> int:
+        with entered(NUMPY_ONLY):
+            for position in range(start, stop):
+                node = self.nodes[position]
+                replay_node(node, values)
+                for tensor in (*node.inputs, *node.outputs):
+                    if self.last_use.get(id(tensor), position) == position:
+                        values.pop(id(tensor), None)
+        return stop
+
+
+def executor_of(graph: Graph) -> Executor:
+    if Executor not in graph.derived:
+        graph.derived.setdefault(Executor, Executor(graph))
+    executor: Executor = graph.derived[Executor]
+    return executor

@@ -1,0 +1,70 @@
+"""Runs one large eager op as a graph of one node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from thalweg._compiler.blocks import Builder, Step
+from thalweg._core import settings
+from thalweg._core.cache import BoundedCache
+from thalweg._core.context import entered
+from thalweg._core.errors import NotStatic, OpError
+from thalweg._core.graph import Graph
+from thalweg._core.registry import Op, apply, raw
+from thalweg._core.sizes import UNKNOWN, product
+from thalweg._core.tensor import Spec, Tensor, dims, rank
+from thalweg._runtime.executor import Executor
+
+# A few milliseconds of NumPy's time.
+_LARGE_WORK = 1 << 22
+_is_large: BoundedCache[bool] = BoundedCache(1024)
+_executors: BoundedCache[Executor] = BoundedCache(256)
+
+
+def run_compiled(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor] | None:
+    """The op's results, or None if NumPy should compute them."""
+    if settings.current().compile == "never" or op is raw.IdentityN:
+        return None
+    tensors = [value for value in inputs if isinstance(value, Tensor)]
+    kinds = ((x.dtype, rank(x)) if isinstance(x, Tensor) else x for x in inputs)
+    key = (op, *kinds, repr(attrs))
+    sized_key = (key, *map(dims, tensors))
+    is_large = _is_large.get(sized_key)
+    if is_large is None:
+        is_large = _is_large.put(sized_key, _work(op, inputs, attrs) >= _LARGE_WORK)
+    if not is_large:
+        return None
+    executor = _executors.get(key) or _executors.put(key, _single_node(op, inputs, attrs))
+    return executor.run(tensors)
+
+
+def _work(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> int:
+    """The cost of the op's primitives. Views cost nothing, in NumPy as well."""
+    builder = Builder(lambda dtype: dtype.is_numeric or dtype.is_bool)
+    try:
+        with entered(builder):
+            builder.execute(op, inputs, attrs)
+    except (NotStatic, OpError):
+        return 0
+    total = 0
+    for step in builder.blocks[0].steps:
+        assert isinstance(step, Step)
+        sizes = [product(dims(tensor)) for tensor in (*step.operands, *step.outputs)]
+        # For matrices, the three sizes multiply to the square of the number of products.
+        total += (
+            math.isqrt(product(sizes)) if step.op is raw._Contract else step.op.cost * max(sizes)
+        )
+    return total
+
+
+def _single_node(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Executor:
+    graph = Graph(op.name)
+    with graph.as_default():
+        arguments = [
+            graph.add_parameter(Spec(x.dtype, (UNKNOWN,) * rank(x))) if isinstance(x, Tensor) else x
+            for x in inputs
+        ]
+        graph.finish(apply(op, arguments, attrs))
+    return Executor(graph, always_compile=True)

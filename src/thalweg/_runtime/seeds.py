@@ -1,0 +1,73 @@
+"""The global seed, and the Philox streams that stateful random ops draw from."""
+
+from __future__ import annotations
+
+import random
+import weakref
+from typing import Any
+
+import numpy as np
+
+from thalweg._core.context import eagerly, state
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import int64, uint64
+from thalweg._core.registry import raw
+from thalweg._core.tensor import Tensor
+from thalweg._runtime.variables import Variable
+
+_LIMIT = 2**31 - 1
+_DEFAULT_GLOBAL_SEED = 87654321
+# A call reserves this many blocks of the stream for each number that it draws.
+_BLOCKS_PER_NUMBER = 256
+
+
+class _Seeds:
+    def __init__(self, seed: int | None) -> None:
+        self.seed = seed
+        self.op_seeds = random.Random(seed)
+        # Eager calls that are given the same seed share a stream.
+        self.eager_positions: dict[tuple[int, int], Variable] = {}
+
+
+_seeds = _Seeds(None)
+_traced_positions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def set_seed(seed: int | None) -> None:
+    """Sets the global seed, and restarts every stream, those of traced functions too."""
+    global _seeds
+    _seeds = _Seeds(None if seed is None else int(seed))
+    with eagerly():
+        for storage in list(_traced_positions.values()):
+            with storage.lock:
+                storage.array, storage.is_shared = np.zeros((), np.uint64), True
+
+
+def seed_pair(op_seed: int | None) -> tuple[int, int]:
+    """The key and the stream number for one op."""
+    if op_seed is None:
+        key = _seeds.op_seeds.randint(0, _LIMIT) if _seeds.seed is None else _seeds.seed
+        op_seed = _seeds.op_seeds.randint(0, _LIMIT)
+    else:
+        key = _DEFAULT_GLOBAL_SEED if _seeds.seed is None else _seeds.seed
+    pair = key % _LIMIT, int(op_seed) % _LIMIT
+    return (0, _LIMIT) if pair == (0, 0) else pair
+
+
+def _new_position() -> Variable:
+    with eagerly():
+        return Variable(0, dtype=uint64, trainable=False, name="random_position")
+
+
+def draw(shape: Any, op_seed: int | None) -> tuple[Tensor, Tensor]:
+    """A key and counter for random numbers of this shape. The stream's position is a variable."""
+    pair = key, stream = seed_pair(op_seed)
+    position = _new_position()
+    if not state.context.is_eager:
+        _traced_positions[id(position._storage)] = position._storage
+    elif op_seed is not None:
+        position = _seeds.eager_positions.setdefault(pair, position)
+    counter = raw.Pack([position.value(), convert(stream, uint64)])
+    count = raw.Prod(raw.Cast(convert(shape, hint=int64), DstT=uint64), 0)
+    position.assign_add(count * _BLOCKS_PER_NUMBER)
+    return convert([key], uint64), counter

@@ -1,0 +1,146 @@
+"""A place in a graph where a cluster may begin, with the clusters compiled for it so far.
+
+A cluster is the longest run of nodes that can be specialised. It ends at a host op, or where a
+shape depends on data that the cluster itself computes.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from thalweg import _devices
+from thalweg._compiler.blocks import is_constant
+from thalweg._compiler.specialise import Specialiser
+from thalweg._core import dtypes
+from thalweg._core.context import entered
+from thalweg._core.dtypes import DType
+from thalweg._core.errors import NotStatic, OpError
+from thalweg._core.graph import Node, Values, replay_node, subgraphs
+from thalweg._core.settings import Settings
+from thalweg._core.sizes import UNKNOWN, product
+from thalweg._core.tensor import Tensor, dims
+from thalweg._runtime.cluster import Cluster
+from thalweg._runtime.signature import Role, Signature
+
+if TYPE_CHECKING:
+    from thalweg._runtime.executor import Executor
+
+_MAX_CLUSTERS = 16
+# The most integers that one argument may contribute to a cluster's signature.
+_MAX_SIZES = 64
+
+
+class _Attempt:
+    """One try at specialising nodes, which ends at the first that cannot be."""
+
+    def __init__(self, site: Site, values: Values, as_sizes: set[int], *, is_exact: bool) -> None:
+        self.signature = Signature(values, (lambda *_: False) if is_exact else site.varies)
+        decompose = "decompose" not in site.options.disable
+        self.specialiser = Specialiser(
+            site.supports, self.signature.assumptions, decompose=decompose
+        )
+        self.staged: Values = {}
+        self._values = values
+        self._as_sizes = as_sizes
+        self._integer_sources: dict[int, int] = {}
+
+    def admit(self, node: Node) -> None:
+        """Adds the node's inputs from outside the cluster to the signature."""
+        for source in node.inputs:
+            if id(source) in self.staged:
+                continue
+            role = Role.SIZES if id(source) in self._as_sizes else Role.ARRAY
+            if source.dtype is dtypes.resource:
+                role = Role.VARIABLE
+            elif source.dtype is dtypes.variant:
+                # Packing a list costs its whole size, which only a loop or a branch repays.
+                role = Role.LIST if subgraphs(node._attrs) else Role.OPAQUE
+            staged = self.staged[id(source)] = self.signature.add(source, role)
+            if role is Role.ARRAY and source.dtype.is_integer:
+                if product(dims(self._values[id(source)])) <= _MAX_SIZES:
+                    self._integer_sources[id(staged)] = id(source)
+
+    def sources_behind(self, tensor: Tensor | None) -> set[int]:
+        """The arguments that determine `tensor`, if all of them could be treated as sizes."""
+        found, pending, seen = set(), [] if tensor is None else [tensor], set()
+        while pending:
+            current = pending.pop()
+            if id(current) in seen or is_constant(current):
+                continue
+            seen.add(id(current))
+            if id(current) in self._integer_sources:
+                found.add(self._integer_sources[id(current)])
+            elif id(current) in self.specialiser.producers:
+                pending += self.specialiser.producers[id(current)].operands
+            else:
+                return set()
+        return found
+
+
+class Site:
+    def __init__(self, executor: Executor, start: int, options: Settings) -> None:
+        self.executor = executor
+        self.start = start
+        self.options = options
+        self.clusters: tuple[Cluster, ...] = ()
+        self._first_sizes: dict[tuple[int, Role, int], int | None] = {}
+        self._lock = threading.Lock()
+
+    def supports(self, dtype: DType) -> bool:
+        return _devices.load(self.options.device).supports(dtype)
+
+    def varies(self, source: Tensor, role: Role, number: int, size: int) -> bool:
+        """A size is compiled in as a constant until a second value for it is seen."""
+        key = id(source), role, number
+        is_unknown = source._dims is not None and source._dims[number : number + 1] == (UNKNOWN,)
+        if self._first_sizes.setdefault(key, size) != size:
+            self._first_sizes[key] = None
+        expected = self.executor.sizes_vary and role is Role.ARRAY and is_unknown
+        return expected or self._first_sizes[key] is None
+
+    def run(self, values: Values) -> int:
+        """Runs at least one node, and returns the position of the next."""
+        while True:
+            known = self.clusters
+            for cluster in known:
+                succeeded = cluster.run(values)
+                if succeeded:
+                    return cluster.stop
+                if succeeded is not None:
+                    # The cluster changed nothing. Op by op, its nodes raise eager's own error.
+                    return self.executor.interpret(
+                        self.start, max(cluster.stop, self.start + 1), values
+                    )
+            with self._lock:
+                if self.clusters is known:
+                    self.clusters = (self.compile(values), *known[: _MAX_CLUSTERS - 1])
+
+    def compile(self, values: Values) -> Cluster:
+        nodes = self.executor.nodes
+        stop, is_exact = len(nodes), False
+        demands: dict[int, set[int]] = {}
+        while True:
+            attempt = _Attempt(self, values, set().union(*demands.values()), is_exact=is_exact)
+            position = self.start
+            try:
+                with attempt.signature.assumptions.in_force(), entered(attempt.specialiser):
+                    while position < stop and attempt.specialiser.handles(nodes[position]._op):
+                        attempt.admit(nodes[position])
+                        replay_node(nodes[position], attempt.staged)
+                        position += 1
+                    if position == stop < len(nodes) and (is_exact or stop == self.start):
+                        # Other arguments might let that node compile.
+                        attempt.admit(nodes[stop])
+            except NotStatic as obstacle:
+                wanted = attempt.sources_behind(obstacle.tensor)
+                demands[position] = demands.get(position, set()) | wanted
+                if not wanted:
+                    del demands[position]
+                    stop = position
+            except OpError:
+                stop, is_exact = position, True
+            else:
+                return Cluster(
+                    self, position, attempt.signature, attempt.specialiser, attempt.staged
+                )

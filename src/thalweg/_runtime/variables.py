@@ -1,0 +1,260 @@
+"""`tf.Variable`."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from thalweg._core import dtypes, nest
+from thalweg._core.context import eagerly, entered, state
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import DType, as_dtype
+from thalweg._core.errors import NotBuiltError
+from thalweg._core.graph import Graph, Values, replay_node
+from thalweg._core.registry import raw
+from thalweg._core.shapes import TensorShape, as_dims
+from thalweg._core.tensor import (
+    CPU_NAME,
+    Array,
+    EagerTensor,
+    Operators,
+    Reference,
+    Spec,
+    SymbolicTensor,
+    Tensor,
+    TensorLike,
+    wrap,
+)
+from thalweg._ops import state as state_ops
+from thalweg._ops.operators import slice_arguments
+from thalweg._runtime.names import scoped_name
+from thalweg._runtime.trackable import Trackable
+
+_serial_numbers = itertools.count()
+
+
+class VariableSynchronization(enum.Enum):
+    AUTO = 0
+    NONE = 1
+    ON_WRITE = 2
+    ON_READ = 3
+
+
+class VariableAggregation(enum.Enum):
+    NONE = 0
+    SUM = 1
+    MEAN = 2
+    ONLY_FIRST_REPLICA = 3
+
+
+def _lifted(tensor: Tensor) -> Tensor:
+    """The value that a traced tensor has in the call being traced."""
+    if not isinstance(tensor, SymbolicTensor):
+        return tensor
+    graph = tensor.graph
+    nodes = graph.nodes_behind([tensor], with_effects=False)
+    outer = graph.examples | dict(
+        zip(map(id, graph.inputs[len(graph.parameters) :]), graph.captured, strict=True)
+    )
+    needed = {id(x) for node in nodes for x in node.inputs} | {id(tensor)}
+    needed -= {id(x) for node in nodes for x in node.outputs}
+    if not needed <= outer.keys():
+        raise ValueError(
+            f"A variable's initial value depends on {tensor!r}, which has no value yet. Create "
+            "the variable outside the function, or give it a function as its initial value."
+        )
+    values: Values = {key: _lifted(outer[key]) for key in needed}
+    for node in nodes:
+        replay_node(node, values)
+    return values[id(tensor)]
+
+
+class Variable(Operators, TensorLike, Trackable):
+    """A tensor whose value can be replaced. Tensors read from it earlier never change.
+
+    `caching_device`, `use_locking` and `experimental_enable_variable_lifting` are hints, and
+    have no effect: there is one device, and every update is atomic.
+    """
+
+    _should_act_as_resource_variable = True
+    device = CPU_NAME
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        import_scope: Any = None,
+        constraint: Any = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
+        experimental_enable_variable_lifting: bool = True,
+    ) -> None:
+        if variable_def is not None or import_scope is not None:
+            raise NotBuiltError("tf.Variable with `variable_def` or `import_scope`")
+        if initial_value is None:
+            raise ValueError("`initial_value` must be specified.")
+        if constraint is not None and not callable(constraint):
+            raise ValueError(f"`constraint` must be callable, but is {constraint!r}.")
+        with eagerly():
+            given = initial_value() if callable(initial_value) else initial_value
+            if isinstance(given, list | tuple):
+                given = nest.map_structure(
+                    lambda x: _lifted(x) if isinstance(x, Tensor) else x, given
+                )
+            value = _lifted(convert(given, dtype and as_dtype(dtype)))
+        assert isinstance(value, EagerTensor)
+        if shape is None:
+            shape = value.shape if validate_shape else TensorShape(None)
+        self._shape = TensorShape(shape)
+        if not self._shape.is_compatible_with(value.shape):
+            raise ValueError(f"The initial value's shape {value.shape} does not fit shape={shape}.")
+        self.dtype: DType = value.dtype
+        self.constraint = constraint
+        self.synchronization = VariableSynchronization(synchronization)
+        self.aggregation = VariableAggregation(aggregation)
+        if trainable is None:
+            trainable = self.synchronization is not VariableSynchronization.ON_READ
+        self._shared_name = scoped_name(name or "Variable")
+        self._attach(value._value, trainable)
+        context = state.context
+        while isinstance(context, Graph):
+            context.variables_created += 1
+            context = context.parent
+
+    def _attach(self, array: Array, trainable: bool) -> None:
+        self._storage = state_ops.Storage(array, self, trainable=trainable)
+        self._unique_id = f"{self._shared_name}_{next(_serial_numbers)}"
+        self.handle = wrap(self._storage, dtypes.resource, Spec(self.dtype, as_dims(self._shape)))
+
+    @property
+    def name(self) -> str:
+        return f"{self._shared_name}:0"
+
+    @property
+    def trainable(self) -> bool:
+        return self._storage.trainable
+
+    @property
+    def shape(self) -> TensorShape:
+        return self._shape
+
+    def get_shape(self) -> TensorShape:
+        return self._shape
+
+    def ref(self) -> Reference:
+        return Reference(self)
+
+    def value(self) -> Tensor:
+        return state_ops.read(self.handle, dtype=self.dtype)
+
+    read_value = value
+
+    def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
+        return self.value()
+
+    def numpy(self) -> Any:
+        if not state.context.is_eager:
+            raise NotImplementedError("numpy() is only available when eager execution is enabled.")
+        with self._storage.lock:
+            return EagerTensor(self._storage.array, self.dtype).numpy()
+
+    def _update(self, op: Any, value: Any, read_value: bool) -> Variable | None:
+        tensor = convert(value, self.dtype)
+        if op is state_ops.assign and not self._shape.is_compatible_with(tensor.shape):
+            raise ValueError(
+                f"Cannot assign a value of shape {tensor.shape} to the variable '{self.name}', "
+                f"whose shape is {self._shape}."
+            )
+        with self._storage.lock:
+            op(self.handle, tensor)
+        return self if read_value else None
+
+    def assign(
+        self, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        return self._update(state_ops.assign, value, read_value)
+
+    def assign_add(
+        self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        return self._update(state_ops.assign_add, delta, read_value)
+
+    def assign_sub(
+        self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        return self._update(state_ops.assign_sub, delta, read_value)
+
+    def _transform(self, function: Any, *arguments: Any, **attrs: Any) -> Variable:
+        with self._storage.lock, entered(state.context):
+            self.assign(function(self.value(), *arguments, **attrs))
+        return self
+
+    def scatter_nd_update(self, indices: Any, updates: Any, name: Any = None) -> Variable:
+        return self._transform(raw.TensorScatterUpdate, indices, updates)
+
+    def scatter_nd_add(self, indices: Any, updates: Any, name: Any = None) -> Variable:
+        return self._transform(raw.TensorScatterAdd, indices, updates)
+
+    def scatter_nd_sub(self, indices: Any, updates: Any, name: Any = None) -> Variable:
+        return self.scatter_nd_add(indices, -convert(updates, self.dtype))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """The slice has an `assign` method, which writes to this variable."""
+
+        def assign(value: Any, name: Any = None) -> Variable:
+            bounds, masks = slice_arguments(key)
+            return self._transform(raw.TensorStridedSliceUpdate, *bounds, value, **masks)
+
+        part = self.value()[key]
+        part.assign = assign
+        return part
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.value())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.value())
+
+    def __hash__(self) -> int:
+        raise TypeError("Variable is unhashable. Use variable.ref() as the key instead.")
+
+    def _refuse_in_place(self, other: Any) -> Variable:
+        raise RuntimeError(
+            "In-place operators do not update a tf.Variable. Use assign_add or assign."
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
+
+    def __getstate__(self) -> Any:
+        fields = {k: v for k, v in vars(self).items() if k not in ("_storage", "handle")}
+        with eagerly():
+            return fields, np.asarray(self), self.trainable
+
+    def __setstate__(self, saved: Any) -> None:
+        vars(self).update(saved[0])
+        self._attach(np.asarray(saved[1], self.dtype._numpy), saved[2])
+
+    def __repr__(self) -> str:
+        text = f"<tf.Variable '{self.name}' shape={self._shape} dtype={self.dtype.name}"
+        if not state.context.is_eager:
+            return f"{text}>"
+        return f"{text}, numpy={EagerTensor(self._storage.array, self.dtype)._text(repr)}>"

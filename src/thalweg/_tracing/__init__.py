@@ -1,0 +1,1 @@
+"""`tf.function`, structured control flow and AutoGraph."""

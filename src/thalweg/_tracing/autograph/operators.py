@@ -1,0 +1,186 @@
+"""What rewritten code calls. Each runs as plain Python unless it meets a tensor while tracing."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence, Sized
+from functools import partial, reduce
+from typing import Any
+
+from thalweg._core import dtypes
+from thalweg._core.context import state
+from thalweg._core.convert import convert
+from thalweg._core.registry import raw
+from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike
+from thalweg._ops.elementwise import dim_of
+from thalweg._tracing.autograph.slots import Slot
+from thalweg._tracing.autograph.staging import stage_if, stage_loop
+from thalweg._tracing.control_flow import Branches, LoopOptions
+from thalweg._tracing.tensor_array import TensorArray
+
+Thunk = Callable[[], Any]
+Slots = Callable[[], Sequence[Slot]]
+Options = Callable[[], LoopOptions | None]
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, TensorLike) and not state.context.is_eager
+
+
+def _truth(value: Any) -> Tensor:
+    tensor = convert(value if isinstance(value, TensorLike) else bool(value))
+    return tensor if tensor.dtype.is_bool else raw.Cast(tensor, DstT=dtypes.bool_)
+
+
+def run_if(test: Any, body: Thunk, otherwise: Thunk, slots: Slots) -> None:
+    if is_traced(test):
+        stage_if(_truth(test), body, otherwise, slots())
+    elif test:
+        body()
+    else:
+        otherwise()
+
+
+def choose(test: Any, first: Thunk, second: Thunk) -> Any:
+    if not is_traced(test):
+        return first() if test else second()
+    return Branches(first, second).merge(_truth(test))
+
+
+def both(first: Any, rest: Thunk) -> Any:
+    if not is_traced(first):
+        return first and rest()
+    return choose(first, lambda: _truth(rest()), lambda: False)
+
+
+def either(first: Any, rest: Thunk) -> Any:
+    if not is_traced(first):
+        return first or rest()
+    return choose(first, lambda: True, lambda: _truth(rest()))
+
+
+def negated(value: Any) -> Any:
+    return ~_truth(value) if is_traced(value) else not value
+
+
+def asserted(test: Any, message: Thunk) -> Any:
+    """Gives what Python's own `assert` should test."""
+    if not is_traced(test):
+        return test
+    note = message()
+    raw.Assert(_truth(test), [note if isinstance(note, TensorLike) else str(note or "assert")])
+    return True
+
+
+def run_while(test: Thunk, body: Thunk, has_stopped: Thunk, slots: Slots, options: Options) -> None:
+    """A loop that starts in Python is traced from the moment its condition becomes a tensor."""
+
+    def goes_on() -> Any:
+        return both(negated(has_stopped()), test)
+
+    def step(_: Tensor) -> list[Tensor]:
+        body()
+        return [_truth(goes_on())]
+
+    while True:
+        condition = goes_on()
+        if is_traced(condition):
+            # The condition is carried, so that the test runs once a trip, effects and all.
+            stage_loop(lambda holds: holds, step, [_truth(condition)], slots(), options())
+            return
+        if not condition:
+            return
+        body()
+
+
+def run_for(
+    items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots, options: Options
+) -> None:
+    if is_traced(items):
+        start, test, item, advance = _tensor_walk(convert(items))
+    elif hasattr(items, "_traced_iterator") and not state.context.is_eager:
+        start, test, item, advance = _iterator_walk(items._traced_iterator(), has_stopped)
+    else:
+        _python_for(items, body, has_stopped, slots)
+        return
+
+    def step(position: Any) -> list[Any]:
+        body(item(position))
+        return [advance(position)]
+
+    def goes_on(position: Any) -> Tensor:
+        return test(position) if has_stopped() is False else test(position) & ~_truth(has_stopped())
+
+    stage_loop(goes_on, step, [start], slots(), options())
+
+
+def _python_for(items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots) -> None:
+    for item in items:
+        run_if(has_stopped(), lambda: None, partial(body, item), slots)
+        if not is_traced(has_stopped()):
+            if has_stopped():
+                return
+        elif not isinstance(items, Sized | enumerate | zip):
+            raise NotImplementedError(
+                "A tensor cannot end a loop over a Python iterator. Loop over a tensor or a list."
+            )
+
+
+def _tensor_walk(items: Tensor) -> tuple[Any, Any, Any, Any]:
+    """The first position, and functions of a position: the test, the item and the next one."""
+    if isinstance(items, SymbolicTensor) and items.op._op is raw.Range and items.dtype.is_integer:
+        # Counting spares the range itself, whose shape may depend on data.
+        start, limit, delta = items.op.inputs
+        raw.Assert(raw.NotEqual(delta, 0), ["The step of a range must not be zero."])
+        inside = lambda at: raw.SelectV2(delta > 0, at < limit, at > limit)  # noqa: E731
+        return start, inside, lambda at: at, lambda at: at + delta
+    if items._dims == ():
+        raise TypeError("Cannot iterate over a scalar tensor.")
+    count = dim_of(items, 0)
+    return 0, lambda at: at < count, lambda at: items[at], lambda at: at + 1
+
+
+def _iterator_walk(iterator: Any, has_stopped: Thunk) -> tuple[Any, Any, Any, Any]:
+    def advance(current: Any) -> Any:
+        return choose(has_stopped(), lambda: current, iterator.get_next_as_optional)
+
+    first = iterator.get_next_as_optional()
+    return first, lambda current: current.has_value(), lambda current: current.get_value(), advance
+
+
+def _length(value: Any) -> Any:
+    if isinstance(value, TensorArray):
+        return value.size()
+    if not is_traced(value):
+        return len(value)
+    if value.shape.rank == 0:
+        raise ValueError("len() needs a tensor of rank 1 or more.")
+    return dim_of(convert(value), 0)
+
+
+def _range(*bounds: Any) -> Any:
+    if not any(map(is_traced, bounds)):
+        return range(*bounds)
+    start, limit, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    return raw.Range(start, limit, step)
+
+
+def _on_tensors(builtin: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        return traced(*args, **kwargs) if any(map(is_traced, args)) else builtin(*args, **kwargs)
+
+    return dispatch
+
+
+def _extreme(pairwise: Any, whole: Any, *values: Any) -> Any:
+    return reduce(pairwise, values) if len(values) > 1 else whole(values[0], 0)
+
+
+BUILTINS: dict[Any, Callable[..., Any]] = {
+    builtins.len: _length,
+    builtins.range: _range,
+    builtins.int: _on_tensors(int, partial(raw.Cast, DstT=dtypes.int32)),
+    builtins.float: _on_tensors(float, partial(raw.Cast, DstT=dtypes.float32)),
+    builtins.max: _on_tensors(max, partial(_extreme, raw.Maximum, raw.Max)),
+    builtins.min: _on_tensors(min, partial(_extreme, raw.Minimum, raw.Min)),
+}

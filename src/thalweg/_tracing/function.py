@@ -1,0 +1,325 @@
+"""`tf.function`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import threading
+import types
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from thalweg._core import nest
+from thalweg._core.cache import BoundedCache
+from thalweg._core.context import state
+from thalweg._core.convert import convert
+from thalweg._core.errors import refuse
+from thalweg._core.graph import Graph
+from thalweg._core.registry import apply, raw
+from thalweg._core.tensor import Spec, SymbolicTensor, Tensor
+from thalweg._ops import control
+from thalweg._runtime.executor import Executor
+from thalweg._tracing.specs import TensorSpec, as_value, components, with_components
+from thalweg._tracing.trace_keys import Arguments
+
+_MAX_TRACES = 256
+_runs_eagerly = False
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    global _runs_eagerly
+    _runs_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    return _runs_eagerly
+
+
+def _fits(specs: Sequence[Spec], general: Sequence[Spec]) -> bool:
+    return all(control.either(*pair) == pair[1] for pair in zip(specs, general, strict=True))
+
+
+def _conformed(value: Any, spec: Any, name: str) -> Any:
+    """An argument as the tensor that `spec` describes."""
+    if not isinstance(spec, TensorSpec):
+        return value
+    try:
+        tensor = value if isinstance(value, TensorSpec) else convert(value, spec.dtype)
+    except ValueError as error:
+        raise TypeError(f"The argument `{name}` does not match {spec}: {error}") from None
+    if not spec.is_compatible_with(tensor):
+        raise TypeError(
+            f"The argument `{name}` has shape {tensor.shape}, and does not match {spec}."
+        )
+    if isinstance(tensor, SymbolicTensor) and not tensor.shape.is_subtype_of(spec.shape):
+        return raw.EnsureShape(tensor, shape=spec.shape)
+    return tensor
+
+
+def _conformed_structure(value: Any, specs: Any, name: str) -> Any:
+    if not nest.is_nested(specs):
+        return _conformed(value, specs, name)
+    if not nest.is_nested(value) or len(value) != len(specs):
+        raise TypeError(f"The argument `{name}` does not have the structure of {specs}.")
+    pairs = zip(nest.children(value), nest.children(specs), strict=True)
+    return nest.like(specs, [_conformed_structure(*pair, name) for pair in pairs])
+
+
+class ConcreteFunction:
+    """One trace of a function."""
+
+    def __init__(self, owner: Function, arguments: Arguments, specs: Sequence[Spec]) -> None:
+        self._signature = owner._signature
+        self._key = arguments.key
+        self._specs = specs
+        self.graph = graph = Graph(owner.__name__)
+        with graph.as_default():
+            parameters = [graph.add_parameter(spec) for spec in specs]
+            examples = zip(parameters, arguments.tensors, strict=True)
+            graph.examples = {id(p): x for p, x in examples if isinstance(x, Tensor)}
+            args, kwargs = arguments.with_tensors(parameters)
+            described = list(map(TensorSpec.from_tensor, parameters))
+            self.structured_input_signature = arguments.with_tensors(described)  # type: ignore[arg-type]
+            self.structured_outputs = nest.map_structure(
+                as_value, owner._traceable()(*args, **kwargs)
+            )
+            graph.finish(components(self.structured_outputs))
+        graph.examples = {}
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return self.graph.inputs
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return self.graph.outputs
+
+    @property
+    def captured_inputs(self) -> list[Tensor]:
+        return self.graph.captured
+
+    def _run(self, tensors: list[Tensor]) -> Any:
+        inputs = tensors + self.graph.captured
+        if state.context.is_eager:
+            outputs = apply(control.call, inputs, {"f": self.graph})
+        else:
+            outputs = self.graph.replay(inputs)
+        return with_components(self.structured_outputs, outputs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Arguments that were not tensors when the function was traced may be left out."""
+        traced_args, traced_kwargs = self.structured_input_signature
+        bound = self._signature.bind(*traced_args, **traced_kwargs)
+        for name, value in self._signature.bind_partial(*args, **kwargs).arguments.items():
+            bound.arguments[name] = _conformed_structure(value, bound.arguments[name], name)
+        arguments = Arguments((bound.args, bound.kwargs))
+        if arguments.key != self._key or not _fits(arguments.specs, self._specs):
+            raise TypeError(f"{self.graph.name} was traced for {self.structured_input_signature}.")
+        return self._run(arguments.tensors)
+
+
+class Function:
+    """A Python function that runs as a graph, traced once for each kind of arguments."""
+
+    __name__: str
+
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        input_signature: Sequence[Any] | None,
+        *,
+        autograph: bool,
+        jit_compile: bool | None,
+        reduce_retracing: bool,
+    ) -> None:
+        functools.update_wrapper(self, python_function, updated=())
+        self.__name__ = getattr(python_function, "__name__", "function")
+        self.python_function = python_function
+        self.input_signature = None if input_signature is None else tuple(input_signature)
+        if not all(
+            isinstance(spec, TensorSpec) for spec in nest.flatten(self.input_signature or ())
+        ):
+            raise TypeError(
+                f"`input_signature` must hold only TensorSpecs, but is {input_signature}."
+            )
+        self._autograph = autograph
+        self._jit_compile = jit_compile
+        self._reduce_retracing = reduce_retracing
+        self._signature = inspect.signature(python_function)
+        self._traces: BoundedCache[ConcreteFunction] = BoundedCache(_MAX_TRACES)
+        self._methods: dict[int, Function] = {}
+        self._trace_count = 0
+        self._lock = threading.RLock()
+
+    def _traceable(self) -> Callable[..., Any]:
+        from thalweg._tracing.autograph.conversion import converted
+
+        function = self.python_function
+        if isinstance(function, _WeakMethod):
+            function = function.bound()
+        return converted(function) if self._autograph else function
+
+    def _arguments(self, args: Any, kwargs: Any, *, accept_specs: bool = False) -> Arguments:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        args = bound.args
+        if self.input_signature is not None:
+            count = len(self.input_signature)
+            names = [*self._signature.parameters, *["args"] * count]
+            if len(args) < count:
+                raise TypeError(
+                    f"`input_signature` has {count} entries, for {len(args)} arguments."
+                )
+            args = (*map(_conformed_structure, args, self.input_signature, names), *args[count:])
+        return Arguments((args, bound.kwargs), accept_specs=accept_specs)
+
+    def _concrete(self, arguments: Arguments, *, exactly: bool = False) -> ConcreteFunction:
+        specs = arguments.specs
+        if self.input_signature is not None:
+            declared = [spec._as_spec() for spec in nest.flatten(self.input_signature)]
+            specs = (*declared, *specs[len(declared) :])
+        key = arguments.key, specs
+        found = self._traces.get(key)
+        if found is not None and (not exactly or found._specs == specs):
+            return found
+        with self._lock:
+            related = [trace for trace in self._traces.values() if trace._key == arguments.key]
+            for trace in related:
+                if trace._specs == specs or (not exactly and _fits(specs, trace._specs)):
+                    return self._traces.put(key, trace)
+            is_relaxed = self._reduce_retracing and bool(related) and not exactly
+            for trace in related if is_relaxed else ():
+                specs = tuple(map(control.either, specs, trace._specs))
+            return self._trace(key, arguments, specs, sizes_vary=is_relaxed)
+
+    def _trace(
+        self, key: Hashable, arguments: Arguments, specs: Sequence[Spec], *, sizes_vary: bool
+    ) -> ConcreteFunction:
+        self._trace_count += 1
+        trace = ConcreteFunction(self, arguments, specs)
+        if trace.graph.variables_created:
+            self._trace_count += 1
+            trace = ConcreteFunction(self, arguments, specs)
+        if trace.graph.variables_created:
+            raise ValueError(
+                f"{self.__name__} creates a tf.Variable on every call, but a tf.function may do so "
+                "only on its first. Create the variable once, outside the function."
+            )
+        graph = trace.graph
+        graph.derived[Executor] = Executor(
+            graph, always_compile=bool(self._jit_compile), sizes_vary=sizes_vary
+        )
+        # A trace that uses the tensors of an enclosing trace is of no use anywhere else.
+        if not any(isinstance(tensor, SymbolicTensor) for tensor in graph.captured):
+            graph.parent = None
+            self._traces.put(key, trace)
+        return trace
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _runs_eagerly:
+            return self.python_function(*args, **kwargs)
+        arguments = self._arguments(args, kwargs)
+        return self._concrete(arguments)._run(arguments.tensors)
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        if self.input_signature is not None and not args and not kwargs:
+            args = self.input_signature
+        return self._concrete(self._arguments(args, kwargs, accept_specs=True), exactly=True)
+
+    def experimental_get_tracing_count(self) -> int:
+        return self._trace_count
+
+    def _copy_for(self, python_function: Callable[..., Any]) -> Function:
+        return Function(
+            python_function,
+            self.input_signature,
+            autograph=self._autograph,
+            jit_compile=self._jit_compile,
+            reduce_retracing=self._reduce_retracing,
+        )
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        return self._copy_for(copy.deepcopy(self.python_function, memo))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Each instance has traces of its own, which do not keep it alive."""
+        if instance is None:
+            return self
+        if id(instance) not in self._methods:
+            self._methods[id(instance)] = self._copy_for(
+                _WeakMethod(self.python_function, instance)
+            )
+            weakref.finalize(instance, self._methods.pop, id(instance))
+        return _BoundFunction(self._methods[id(instance)], instance)
+
+
+class _WeakMethod:
+    def __init__(self, function: Callable[..., Any], instance: Any) -> None:
+        self._function = function
+        self._instance = weakref.ref(instance)
+        self.__name__ = getattr(function, "__name__", "method")
+        self.__signature__ = inspect.signature(self.bound())
+
+    def bound(self) -> Callable[..., Any]:
+        return types.MethodType(self._function, self._instance())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.bound()(*args, **kwargs)
+
+
+class _BoundFunction:
+    """A method's `Function`, together with the instance that must outlive the call."""
+
+    def __init__(self, function: Function, instance: Any) -> None:
+        self._function = function
+        self.__self__ = instance
+        self.__signature__ = function._signature
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_function"), name)
+
+
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    experimental_implements: Any = None,
+    experimental_autograph_options: Any = None,
+    experimental_attributes: Any = None,
+    experimental_relax_shapes: bool | None = None,
+    experimental_compile: bool | None = None,
+    experimental_follow_type_hints: Any = None,
+) -> Any:
+    """Turns a Python function into a graph, which is compiled once it is hot or large.
+
+    `jit_compile=True` compiles it on the first call.
+
+    >>> double = tf.function(lambda x: x * 2)
+    >>> int(double(tf.constant(4)))
+    8
+    """
+    refuse(
+        "tf.function",
+        experimental_implements=experimental_implements,
+        experimental_autograph_options=experimental_autograph_options,
+        experimental_attributes=experimental_attributes,
+        experimental_follow_type_hints=experimental_follow_type_hints,
+    )
+
+    def decorate(python_function: Callable[..., Any]) -> Function:
+        return Function(
+            python_function,
+            input_signature,
+            autograph=autograph,
+            jit_compile=jit_compile or experimental_compile,
+            reduce_retracing=bool(reduce_retracing or experimental_relax_shapes),
+        )
+
+    return decorate if func is None else decorate(func)
