@@ -16,7 +16,7 @@ from thalweg._autodiff.tape import Gradient, Tape, is_differentiable, or_zeros, 
 from thalweg._core import dtypes
 from thalweg._core.context import entered, state
 from thalweg._core.convert import convert
-from thalweg._core.graph import Graph, has_effects
+from thalweg._core.graph import Graph, writes_state
 from thalweg._core.registry import Call, Op, apply, raw
 from thalweg._core.tensor import Tensor, spec_of
 from thalweg._ops import control, lists
@@ -192,7 +192,7 @@ def _rerun(
 ) -> Sequence[Gradient]:
     """For a persistent tape that differentiates its own gradient: runs the op again."""
     advice = "Use one tf.GradientTape for each order, nested."
-    if has_effects(op, attrs):
+    if writes_state(op, attrs):
         raise ValueError(f"One tape cannot differentiate twice through side effects. {advice}")
     with entered(state.context):
         for handle, before in snapshots:

@@ -7,7 +7,7 @@ from itertools import compress
 
 from thalweg._autodiff.tape import Gradient, Tape, is_differentiable, or_zeros
 from thalweg._core.context import entered
-from thalweg._core.graph import Graph, has_effects
+from thalweg._core.graph import Graph, writes_state
 from thalweg._core.registry import raw
 from thalweg._core.tensor import SymbolicTensor, Tensor, spec_of
 
@@ -74,7 +74,7 @@ class Linearization:
 
     def _steady_reads(self, tensors: Sequence[SymbolicTensor]) -> dict[int, int]:
         """Reads of variables that the graph never writes, with the positions of their handles."""
-        writers = [node for node in self.forward.nodes if has_effects(node._op, node._attrs)]
+        writers = [node for node in self.forward.nodes if writes_state(node._op, node._attrs)]
         steady = self.passed.keys() - {id(x) for node in writers for x in node.inputs}
         reads = [x for x in tensors if x.op._op is raw.ReadVariableOp]
         handles = {id(x): id(x.op.inputs[0]) for x in reads}

@@ -26,7 +26,8 @@ def fuse(root: Region) -> None:
     needed = {buffer for region in regions for buffer in region.results}
     needed.update(buffer for region in regions for task in region.tasks for buffer in task.reads)
     for region in regions:
-        region.tasks = [_without_dead_stores(task, needed) for task in region.tasks]
+        tasks = (_without_dead_stores(task, needed) for task in region.tasks)
+        region.tasks = [task for task in tasks if task is not None]
 
 
 def _merge(tasks: list[AnyTask]) -> list[AnyTask]:
@@ -103,8 +104,8 @@ def _divisions(code: kernel.Kernel) -> int:
     return len({quotient for index in indices for quotient in quotients(index)})
 
 
-def _without_dead_stores(task: AnyTask, needed: set[Buffer]) -> AnyTask:
+def _without_dead_stores(task: AnyTask, needed: set[Buffer]) -> AnyTask | None:
     if not isinstance(task, Task) or not task.is_dense or needed.issuperset(task.writes):
         return task
     stores = tuple(store for store in task.kernel.stores if store.target.buffer in needed)
-    return replace(task, kernel=replace(task.kernel, stores=stores))
+    return replace(task, kernel=replace(task.kernel, stores=stores)) if stores else None

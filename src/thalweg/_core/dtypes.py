@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import builtins
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _BY_KEY: dict[Any, DType] = {}
@@ -16,11 +16,16 @@ class DType:
 
     _name: str
     _enum: int
-    _numpy: np.dtype[Any]
     _kind: str
 
     def __new__(cls, type_enum: Any) -> DType:
         return as_dtype(type_enum)
+
+    @cached_property
+    def _numpy(self) -> np.dtype[Any]:
+        if self._name == "bfloat16":
+            return np.dtype(_ml_dtypes().bfloat16)
+        return np.dtype(object if self._kind in ("string", "handle") else self._name)
 
     @property
     def name(self) -> str:
@@ -88,7 +93,7 @@ class DType:
 
     def _range(self) -> Any:
         if self.is_floating:
-            return ml_dtypes.finfo(self._numpy)
+            return (_ml_dtypes() if self is bfloat16 else np).finfo(self._numpy)
         if self.is_integer:
             return np.iinfo(self._numpy)
         raise TypeError(f"{self!r} has no least or greatest value.")
@@ -115,19 +120,26 @@ class DType:
         return f"<dtype: '{self._name}'>"
 
 
-def _define(name: str, enum: int, kind: str, numpy_type: Any = None) -> DType:
+def _ml_dtypes() -> Any:
+    """Imported on first use: it takes several times as long as NumPy and Thalweg together."""
+    import ml_dtypes
+
+    return ml_dtypes
+
+
+def _define(name: str, enum: int, kind: str) -> DType:
     dtype = object.__new__(DType)
     dtype._name = name
     dtype._enum = enum
     dtype._kind = kind
-    dtype._numpy = np.dtype(numpy_type or name)
     _BY_KEY[name] = _BY_KEY[enum] = dtype
-    _BY_KEY.setdefault(dtype._numpy, dtype)
+    if name != "bfloat16":
+        _BY_KEY.setdefault(dtype._numpy, dtype)
     return dtype
 
 
 float16 = _define("float16", 19, "floating")
-bfloat16 = _define("bfloat16", 14, "floating", ml_dtypes.bfloat16)
+bfloat16 = _define("bfloat16", 14, "floating")
 float32 = _define("float32", 1, "floating")
 float64 = _define("float64", 2, "floating")
 int8 = _define("int8", 6, "signed")
@@ -141,9 +153,9 @@ uint64 = _define("uint64", 23, "unsigned")
 complex64 = _define("complex64", 8, "complex")
 complex128 = _define("complex128", 18, "complex")
 bool_ = _define("bool", 10, "bool")
-string = _define("string", 7, "string", object)
-resource = _define("resource", 20, "handle", object)
-variant = _define("variant", 21, "handle", object)
+string = _define("string", 7, "string")
+resource = _define("resource", 20, "handle")
+variant = _define("variant", 21, "handle")
 _BY_KEY.update({"half": float16, "float": float32, "double": float64, float: float32, int: int32})
 
 HALVES = frozenset({float16, bfloat16})

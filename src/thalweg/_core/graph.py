@@ -66,7 +66,13 @@ def subgraphs(attrs: dict[str, Any]) -> list[Graph]:
 
 
 def has_effects(op: Op, attrs: dict[str, Any]) -> bool:
-    return op.stateful == "writes" or any(graph.has_effects for graph in subgraphs(attrs))
+    is_own = op.stateful in ("writes", "checks")
+    return is_own or any(graph.has_effects for graph in subgraphs(attrs))
+
+
+def writes_state(op: Op, attrs: dict[str, Any]) -> bool:
+    inner = (node for graph in subgraphs(attrs) for node in graph.nodes)
+    return op.stateful == "writes" or any(writes_state(node._op, node._attrs) for node in inner)
 
 
 def replay_node(node: Node, values: Values) -> None:

@@ -58,8 +58,7 @@ def run_reference(op: Op, arguments: Sequence[Any], attrs: dict[str, Any], dtype
 
 
 def _is_small(dims: Dims | None) -> bool:
-    size = None if dims is None else product(dims)
-    return isinstance(size, int) and size <= MAX_STATIC_ELEMENTS
+    return dims is not None and _only_ints(dims) and product(dims) <= MAX_STATIC_ELEMENTS
 
 
 def _small_value(tensor: Tensor) -> Array | None:

@@ -85,8 +85,8 @@ class Kernel:
     """For each point of `axes`, computes every store's value, then writes them all.
 
     Points that differ only in the `serial` axes must run in order; others are independent.
-    `fails` makes the kernel report failure through its status, if it is true at any point.
-    Loads name their buffer by its position in `buffers`.
+    `fails` makes the kernel report failure through its status, if it is true at any point. The
+    stores happen all the same. Loads name their buffer by its position in `buffers`.
     """
 
     axes: tuple[Symbol, ...]

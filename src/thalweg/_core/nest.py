@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from typing import Any
 
 _ATOMIC_SEQUENCES = (str, bytes, bytearray, range, memoryview)
 
 
+@functools.lru_cache(maxsize=512)
+def _is_container(kind: type) -> bool:
+    return issubclass(kind, Mapping | MappingView | Sequence) and not issubclass(kind, _ATOMIC_SEQUENCES)
+
+
 def is_nested(seq: Any) -> bool:
-    containers = list | tuple | dict | Mapping | MappingView | Sequence
-    return isinstance(seq, containers) and not isinstance(seq, _ATOMIC_SEQUENCES)
+    return _is_container(type(seq))  # type: ignore[arg-type]
 
 
 def children(node: Any) -> list[Any]:

@@ -52,7 +52,7 @@ class Op:
         returns: The result's dtype, if not that of the inputs: a dtype, an attribute's name or a
             function of the inputs' dtype. A tuple of these stands for several results.
         count: Gives the number of results from the attributes, if it varies.
-        stateful: "reads" or "writes", if the op is no pure function of its inputs.
+        stateful: "reads" or "writes" state, or "checks": it must run even if its result is unused.
         on_sizes: Evaluates a primitive on object arrays of symbolic sizes. True uses `function`.
         cost: For a lowering, roughly the instructions per element. Views cost nothing.
     """
@@ -69,7 +69,7 @@ class Op:
         many: str | None = None,
         returns: Any = None,
         count: Callable[[dict[str, Any]], int] | None = None,
-        stateful: Literal["reads", "writes"] | None = None,
+        stateful: Literal["reads", "writes", "checks"] | None = None,
         on_sizes: Rule | bool = False,
         cost: int = 0,
     ) -> None:

@@ -126,19 +126,20 @@ class _Interpreted(NamedTuple):
             buffers[1][:] = np.argsort(buffers[0].reshape(sizes), -1, kind="stable").reshape(-1)
             return False
         origin = _Grid(buffers, dict(zip(code.sizes, sizes, strict=True)))
+        has_failed = False
         serial = [axis for axis in code.axes if axis in code.serial]
         parallel = [axis for axis in code.axes if axis not in code.serial]
         for point in itertools.product(*(range(origin.extent(axis)) for axis in serial)):
             grid = origin.over(parallel, dict(zip(serial, point, strict=True)))
-            if code.fails is not None and np.broadcast_to(grid[code.fails], grid.shape).any():
-                return True
+            if code.fails is not None:
+                has_failed |= bool(np.broadcast_to(grid[code.fails], grid.shape).any())
             pending = [
                 (store, grid[store.value], *grid.places(store.target)) for store in code.stores
             ]
             for store, value, places, is_active in pending:
                 written = np.broadcast_to(value, grid.shape)[is_active]
                 buffers[store.target.buffer][places[is_active]] = written
-        return False
+        return has_failed
 
 
 class _Script(NamedTuple):

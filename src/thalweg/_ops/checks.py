@@ -17,7 +17,7 @@ from thalweg._core.sizes import Dim, Dims, merge
 from thalweg._core.tensor import Tensor, dims
 
 
-@host("_Check", types=BOOLEAN, returns=(), stateful="writes")
+@host("_Check", types=BOOLEAN, returns=(), stateful="checks")
 def check(condition: Tensor, *, reason: Callable[[], str]) -> None:
     if not np.all(condition._value):
         raise invalid(reason())
@@ -50,7 +50,7 @@ def require_in_range(name: str, indices: Tensor, limit: Dim, least: Dim = 0) -> 
     require(in_range(indices, limit, least), lambda: range_message(name, indices, limit, least))
 
 
-@composite("Assert", many="data", own={"data": None}, types=BOOLEAN, returns=(), stateful="writes")
+@composite("Assert", many="data", own={"data": None}, types=BOOLEAN, returns=(), stateful="checks")
 def assert_op(condition: Tensor, data: list[Tensor], *, summarize: int = 3) -> None:
     def shown(tensor: Tensor) -> str:
         values = np.asarray(tensor).reshape(-1)
@@ -61,7 +61,7 @@ def assert_op(condition: Tensor, data: list[Tensor], *, summarize: int = 3) -> N
     require(condition, lambda: f"assertion failed: {' '.join(map(shown, data))}")
 
 
-@composite("CheckNumerics", types=FLOATS, stateful="writes")
+@composite("CheckNumerics", types=FLOATS, stateful="checks")
 def check_numerics(tensor: Tensor, *, message: str) -> Tensor:
     require(~raw.IsNan(tensor), lambda: f"{message} : Tensor had NaN values")
     require(~raw.IsInf(tensor), lambda: f"{message} : Tensor had Inf values")

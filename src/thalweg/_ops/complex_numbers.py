@@ -55,4 +55,4 @@ conjugate.gradient(lambda call, g: [conjugate(g)])
 
 @modulus.gradient
 def _modulus_gradient(call: Call, g: Tensor) -> list[Tensor]:
-    return [make_complex(g, 0) * raw.Sign(call.inputs[0])]
+    return [make_complex(raw.DivNoNan(g, call.output), 0) * call.inputs[0]]

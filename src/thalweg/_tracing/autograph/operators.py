@@ -11,7 +11,7 @@ from thalweg._core import dtypes
 from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
-from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike
+from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
 from thalweg._ops.elementwise import dim_of
 from thalweg._tracing.autograph.slots import Slot
 from thalweg._tracing.autograph.staging import stage_if, stage_loop
@@ -131,7 +131,8 @@ def _tensor_walk(items: Tensor) -> tuple[Any, Any, Any, Any]:
     if isinstance(items, SymbolicTensor) and items.op._op is raw.Range and items.dtype.is_integer:
         # Counting spares the range itself, whose shape may depend on data.
         start, limit, delta = items.op.inputs
-        raw.Assert(raw.NotEqual(delta, 0), ["The step of a range must not be zero."])
+        if not constant_value(delta):
+            raw.Assert(raw.NotEqual(delta, 0), ["The step of a range must not be zero."])
         inside = lambda at: raw.SelectV2(delta > 0, at < limit, at > limit)  # noqa: E731
         return start, inside, lambda at: at, lambda at: at + delta
     if items._dims == ():
