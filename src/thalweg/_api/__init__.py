@@ -1,4 +1,7 @@
-"""The `tf.*` namespace: signatures and argument conversion. Importing it fills the export table."""
+"""The `tf.*` namespace: signatures and argument conversion.
+
+Importing this package exports the everyday names. The others are loaded when one is first missed.
+"""
 
 from thalweg._api import (  # noqa: F401
     activations,
@@ -6,13 +9,15 @@ from thalweg._api import (  # noqa: F401
     creation,
     debugging,
     elementwise,
+    embedding,
     framework,
     indexing,
     introspection,
     linalg,
     losses,
+    nest,
     random,
     reductions,
-    unbuilt,
+    specs,
     windows,
 )

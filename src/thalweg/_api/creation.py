@@ -33,7 +33,7 @@ def convert_to_tensor(
 
 @export("constant")
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Tensor:
-    """A tensor of these values. With a `shape`, one value fills it, or several are laid out in it."""
+    """A tensor of these values. One value fills a `shape`, and several are laid out in it."""
     dtype = _optional_dtype(dtype)
     if first_tensor(value) is not None:
         tensor = convert(value)

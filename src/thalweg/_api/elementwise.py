@@ -42,7 +42,9 @@ _export(
     top_level=True,
 )
 _export(
-    _unary, "math", "ceil erf erfc expm1 is_finite is_inf is_nan log log1p:Log1p reciprocal rint rsqrt"
+    _unary,
+    "math",
+    "ceil erf erfc expm1 is_finite is_inf is_nan log log1p:Log1p reciprocal rint rsqrt",
 )
 _export(
     _binary,
@@ -115,8 +117,3 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: Any = 
     clipped = raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min)
     values.shape.assert_is_compatible_with(clipped.shape)
     return clipped
-
-
-@export("strings.length")
-def string_length(input: Any, unit: str = "BYTE", name: Any = None) -> Tensor:
-    return raw.StringLength(input, unit=unit)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any, TypeVar
 
 import thalweg._runtime  # noqa: F401
+from thalweg._core.errors import NotDense
 
 _Exported = TypeVar("_Exported")
 EXPORTS: dict[str, Any] = {}
 NAMESPACES: set[str] = set()
+_OVERLOADS: dict[Any, list[Callable[..., Any]]] = {}
 
 
 def namespace(path: str) -> None:
@@ -18,9 +22,42 @@ def namespace(path: str) -> None:
         path = path.rpartition(".")[0]
 
 
+def _overloadable(value: Any) -> Any:
+    """Dense arguments pay nothing: the overloads are tried only once a conversion has failed."""
+    if not isinstance(value, FunctionType):
+        return value
+
+    @functools.wraps(value)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return value(*args, **kwargs)
+        except NotDense:
+            for candidate in _OVERLOADS.get(function, ()):
+                result = candidate(*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+            raise
+
+    return function
+
+
+def overload(*paths: str) -> Callable[[_Exported], _Exported]:
+    """Extends exported functions to ragged or sparse arguments.
+
+    The overload gets the user's arguments, and returns NotImplemented if they are not its kind.
+    """
+
+    def register(candidate: Any) -> Any:
+        for path in paths:
+            _OVERLOADS.setdefault(EXPORTS[path], []).append(candidate)
+        return candidate
+
+    return register
+
+
 def export(*paths: str) -> Callable[[_Exported], _Exported]:
     def register(value: _Exported) -> _Exported:
-        export_all(dict.fromkeys(paths, value))
+        export_all(dict.fromkeys(paths, _overloadable(value)))
         return value
 
     return register

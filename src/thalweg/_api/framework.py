@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 from thalweg._api.exports import export, export_all
 from thalweg._autodiff.custom import custom_gradient
 from thalweg._autodiff.gradient_tape import GradientTape, UnconnectedGradients
-from thalweg._core import context, dtypes, errors, nest, shapes
+from thalweg._core import context, dtypes, errors, shapes
 from thalweg._core.convert import convert
 from thalweg._core.graph import Graph, Node
+from thalweg._core.registry import raw
 from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, constant_value
-from thalweg._data import dataset, iterator, options
-from thalweg._distribute import default
 from thalweg._runtime import names, variables
-from thalweg._tracing import control_flow, function, specs
+from thalweg._tracing import control_flow, function
 from thalweg._tracing.tensor_array import TensorArray
 
 _DTYPES = {dtype.name: dtype for dtype in vars(dtypes).values() if isinstance(dtype, dtypes.DType)}
@@ -38,8 +37,6 @@ export_all(
         "Tensor": Tensor,
         "TensorArray": TensorArray,
         "TensorShape": shapes.TensorShape,
-        "TensorSpec": specs.TensorSpec,
-        "TypeSpec": specs.TypeSpec,
         "UnconnectedGradients": UnconnectedGradients,
         "Variable": variables.Variable,
         "VariableAggregation": variables.VariableAggregation,
@@ -50,31 +47,9 @@ export_all(
         "config.functions_run_eagerly": function.functions_run_eagerly,
         "config.run_functions_eagerly": function.run_functions_eagerly,
         "custom_gradient": custom_gradient,
-        "data.AUTOTUNE": dataset.AUTOTUNE,
-        "data.Dataset": dataset.DatasetV2,
-        "data.INFINITE_CARDINALITY": dataset.INFINITE_CARDINALITY,
-        "data.Iterator": iterator.DatasetIterator,
-        "data.Options": options.Options,
-        "data.UNKNOWN_CARDINALITY": dataset.UNKNOWN_CARDINALITY,
-        "data.experimental.AUTOTUNE": dataset.AUTOTUNE,
-        "data.experimental.AutoShardPolicy": options.AutoShardPolicy,
-        "data.experimental.ExternalStatePolicy": options.ExternalStatePolicy,
-        "data.experimental.cardinality": dataset.DatasetV2.cardinality,
-        "distribute.ReduceOp": default.ReduceOp,
-        "distribute.Strategy": default.Strategy,
-        "distribute.get_replica_context": lambda: default.DEFAULT_REPLICA,
-        "distribute.get_strategy": lambda: default.DEFAULT_STRATEGY,
-        "distribute.has_strategy": lambda: False,
-        "distribute.in_cross_replica_context": lambda: False,
-        "experimental.Optional": iterator.Optional,
         "function": function.function,
         "init_scope": context.eagerly,
         "name_scope": names.name_scope,
-        "nest.assert_same_structure": nest.assert_same_structure,
-        "nest.flatten": nest.flatten,
-        "nest.is_nested": nest.is_nested,
-        "nest.map_structure": nest.map_structure,
-        "nest.pack_sequence_as": nest.pack_sequence_as,
         "newaxis": None,
         "version.VERSION": "2.21.0",
         "while_loop": control_flow.while_loop,
@@ -138,7 +113,7 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: A
     def from_branch(at: int) -> Any:
         if at not in table:
             return fallback()
-        return control_flow.cond(index == at, table[at], lambda: from_branch(at + 1))
+        return control_flow.cond(raw.Equal(index, at), table[at], lambda: from_branch(at + 1))
 
     return from_branch(0)
 

@@ -63,7 +63,9 @@ export_all(
         "__internal__.types.Tensor": TensorLike,
         "__internal__.tracking.Trackable": trackable.Trackable,
         "__internal__.tracking.AutoTrackable": trackable.AutoTrackable,
-        "__internal__.tracking.no_automatic_dependency_tracking": trackable.no_automatic_dependency_tracking,
+        "__internal__.tracking.no_automatic_dependency_tracking": (
+            trackable.no_automatic_dependency_tracking
+        ),
         "__internal__.CompositeTensor": CompositeTensor,
         "__internal__.EagerTensor": EagerTensor,
         "__internal__.FuncGraph": Graph,

@@ -7,11 +7,10 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-import thalweg._api
-import thalweg._bridges.keras_private  # noqa: F401
 from thalweg._api.exports import EXPORTS, NAMESPACES
 from thalweg._bridges.importer import install
 from thalweg._core.errors import NotBuiltError
+from thalweg._core.loading import import_package
 
 EXPORTS["install"] = install
 
@@ -42,8 +41,17 @@ def _keras() -> ModuleType:
     return importlib.import_module("keras._tf_keras.keras")
 
 
+def _load_everything() -> None:
+    import_package("thalweg._api")
+    importlib.import_module("thalweg._bridges.keras_private")
+    importlib.import_module("thalweg._bridges.unbuilt")
+
+
 def resolve(prefix: str, name: str) -> Any:
     path = prefix + name
+    is_own = name == "__internal__" or not name.startswith("__")
+    if is_own and path not in EXPORTS and path not in NAMESPACES:
+        _load_everything()
     if path in EXPORTS:
         return EXPORTS[path]
     if path in NAMESPACES:
@@ -62,5 +70,6 @@ def resolve(prefix: str, name: str) -> Any:
 
 
 def names_in(prefix: str) -> list[str]:
+    _load_everything()
     paths = (path for path in (*EXPORTS, *NAMESPACES) if path.startswith(prefix))
     return sorted({path.removeprefix(prefix).partition(".")[0] for path in paths})

@@ -88,9 +88,10 @@ def widened(value: Any, like: Any) -> Any:
     if capacity != like.capacity:
         if value.items is None and like.items is not None and _is_empty(value):
             capacity = like.capacity
-        elif like.items is not None or not _is_empty(like):
-            if value.grows or like.grows or differ(capacity, like.capacity):
-                raise NotStatic
+        elif (like.items is not None or not _is_empty(like)) and (
+            value.grows or like.grows or differ(capacity, like.capacity)
+        ):
+            raise NotStatic
     items, has_shrunk = widened(value.items, like.items), value.has_shrunk or like.has_shrunk
     if (capacity, has_shrunk) == (value.capacity, value.has_shrunk) and items is value.items:
         return value

@@ -108,6 +108,10 @@ class NotBuiltError(NotImplementedError, AttributeError):
         )
 
 
+class NotDense(TypeError, ValueError):
+    """A ragged or sparse tensor was given where only a dense one will do."""
+
+
 class NotStatic(Exception):
     """A rule needs a rank or a value that is not known before the graph runs."""
 

@@ -12,7 +12,9 @@ _ATOMIC_SEQUENCES = (str, bytes, bytearray, range, memoryview)
 
 @functools.lru_cache(maxsize=512)
 def _is_container(kind: type) -> bool:
-    return issubclass(kind, Mapping | MappingView | Sequence) and not issubclass(kind, _ATOMIC_SEQUENCES)
+    return issubclass(kind, Mapping | MappingView | Sequence) and not issubclass(
+        kind, _ATOMIC_SEQUENCES
+    )
 
 
 def is_nested(seq: Any) -> bool:

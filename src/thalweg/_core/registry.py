@@ -12,6 +12,7 @@ from thalweg._core.context import state
 from thalweg._core.convert import convert, first_tensor
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotBuiltError, NotStatic, wrong_type
+from thalweg._core.loading import import_package
 from thalweg._core.shapes import TensorShape
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.symbolic import Polynomial
@@ -217,7 +218,11 @@ class _Ops:
     """Every op by name, so that op families can use each other without importing."""
 
     def __getattr__(self, name: str) -> Any:
-        raise NotBuiltError(f"The op {name}")
+        if not name.startswith("__"):
+            import_package("thalweg._ops")
+        if name not in OPS:
+            raise NotBuiltError(f"The op {name}")
+        return OPS[name]
 
 
 OPS: dict[str, Op] = {}

@@ -185,7 +185,7 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
                 numerator = substitute(atom.numerator, values)
                 product *= numerator // substitute(atom.denominator, values)
             elif isinstance(atom, Symbol):
-                product *= values[atom] if atom in values else atom.value
+                product *= values.get(atom, atom.value)
         total += product
     return total
 

@@ -113,7 +113,7 @@ class Handle(CompositeTensor):
         return other
 
     def _trace_key(self) -> Hashable:
-        return type(self), repr(self._element_spec)
+        return type(self).__name__, repr(self._element_spec)
 
 
 class Optional(Handle):

@@ -1,4 +1,8 @@
-"""TensorFlow's ops, one family to a file. Importing this package registers them all."""
+"""TensorFlow's ops, one family to a file.
+
+Importing this package registers the everyday families, and with them every primitive. The others
+are loaded when an op is first missed.
+"""
 
 from thalweg._ops import (  # noqa: F401
     activations,
@@ -24,6 +28,5 @@ from thalweg._ops import (  # noqa: F401
     slicing,
     sorting,
     state,
-    strings,
     transcendental,
 )

@@ -73,7 +73,12 @@ _floor_divide_sizes = np.frompyfunc(_divide_sizes, 2, 1)
 @elementwise("FloorDiv", types=REALS, on_sizes=_floor_divide_sizes, cost=8)
 def floor_divide(x: Array, y: Array) -> Any:
     _check_divisor(y)
-    return x // y if x.dtype.kind in "iu" else np.floor(widened(x) / widened(y))
+    if x.dtype.kind in "iu":
+        return x // y
+    x, y = widened(x), widened(y)
+    # A negative quotient may underflow to -0, whose floor is not -1.
+    is_tiny = (np.abs(x) < np.abs(y)) & np.isfinite(y) & (x != 0) & ((x < 0) != (y < 0))
+    return np.where(is_tiny, -1, np.floor(x / y))
 
 
 @elementwise(

@@ -120,7 +120,7 @@ def scatter(
     places = indices.astype(np.int64).reshape(-1)
     kept = (places >= 0) & (places < tensor.shape[axis])
     slices = updates.reshape(*tensor.shape[:axis], len(places), *tensor.shape[axis + 1 :])
-    target = (*[slice(None)] * axis, places[kept])
+    target: Any = (*[slice(None)] * axis, places[kept])
     if combine is None:
         result[target] = slices.compress(kept, axis)
     else:
@@ -180,7 +180,7 @@ def gather_nd(params: Tensor, indices: Tensor) -> Tensor:
     return gather(raw.Reshape(params, shape), flat, 0)
 
 
-gather_nd.gradient(lambda call, g: [scatter_nd(call.inputs[1], g, shape_of(call.inputs[0]))])
+gather_nd.gradient(lambda call, g: [raw.ScatterNd(call.inputs[1], g, shape_of(call.inputs[0]))])
 
 
 def _tensor_scatter(name: str, combine: str | None, types: Any) -> Op:

@@ -159,7 +159,7 @@ def _shape_argument(item: Tensor) -> Any:
 @host("TensorListResize", own=_LIST, returns=variant)
 def resize(input_handle: Tensor, size: Tensor) -> Tensor:
     items = unwrap(input_handle)[: _length(size)]
-    return _make(items + (None,) * (int(size) - len(items)), content(input_handle))
+    return _make(items + (None,) * (_length(size) - len(items)), content(input_handle))
 
 
 resize.shape(_unchanged_spec)
@@ -172,7 +172,7 @@ def push(input_handle: Tensor, tensor: Tensor) -> Tensor:
 
 
 push.shape(_unchanged_spec)
-push.gradient(lambda call, g: pop(g))
+push.gradient(lambda call, g: raw.TensorListPopBack(g))
 
 
 @host("TensorListPopBack", own=_LIST, returns=(variant, None))
@@ -206,7 +206,7 @@ def _from_tensor_spec(tensor: Tensor) -> Spec:
     return list_spec(Spec(tensor.dtype, tensor._dims and tensor._dims[1:]))
 
 
-from_tensor.gradient(lambda call, g: [stack(g, raw.Shape(call.inputs[0])[1:])])
+from_tensor.gradient(lambda call, g: [raw.TensorListStack(g, raw.Shape(call.inputs[0])[1:])])
 
 
 @host("TensorListStack", own=_LIST, static=("element_shape",))
@@ -217,7 +217,7 @@ def stack(input_handle: Tensor, element_shape: Any, *, num_elements: int = -1) -
         return zeros((0, *dims(nothing)), nothing.dtype)
     for item in items:
         merge(dims(items[0]), dims(item), "the shapes of the list's elements")
-    return EagerTensor(np.stack([item._value for item in items]), items[0].dtype)
+    return EagerTensor(np.stack(list(map(np.asarray, items))), items[0].dtype)
 
 
 @stack.shape

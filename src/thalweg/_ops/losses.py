@@ -66,7 +66,7 @@ def _cross_entropy_gradient(call: Call, of_loss: Any, of_backprop: Any) -> list[
     features, labels = call.inputs
 
     def for_labels() -> Tensor:
-        total = 0 if of_backprop is None else -of_backprop
+        total: Any = 0 if of_backprop is None else -of_backprop
         if of_loss is not None:
             total = total - raw.ExpandDims(of_loss, 1) * raw.LogSoftmax(features)
         return unbroadcast(total, labels)

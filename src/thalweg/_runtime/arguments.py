@@ -61,7 +61,7 @@ def _stack(trees: Sequence[Any], padded_axes: int) -> Any:
     stacked = np.zeros((len(trees), *shape), present[0].dtype)
     for at, array in enumerate(trees):
         if array is not None:
-            stacked[(at, *map(slice, array.shape))] = array
+            stacked[at : at + 1][:, *map(slice, array.shape)] = array
     return stacked
 
 

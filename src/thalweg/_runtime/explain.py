@@ -72,13 +72,14 @@ def _graph_lines(graph: Graph, indent: str) -> Iterator[str]:
 
     def details(node: Node) -> list[str]:
         if node.type == "Const":
-            return [np.array2string(node.outputs[0]._value, threshold=8).replace("\n", "")]
+            return [np.array2string(node._attrs["value"], threshold=8).replace("\n", "")]
         return [f"{k}={v!r}" for k, v in node._attrs.items() if not isinstance(v, Graph)]
 
     yield f"{indent}{graph.name}({typed(graph.inputs)})"
     for node in graph.live_nodes:
         target = f"{typed(node.outputs)} = " if node.outputs else ""
-        yield f"{indent}  {target}{node.type}({', '.join([*map(named, node.inputs), *details(node)])})"
+        arguments = ", ".join([*map(named, node.inputs), *details(node)])
+        yield f"{indent}  {target}{node.type}({arguments})"
         for inner in subgraphs(node._attrs):
             yield from _graph_lines(inner, indent + "    ")
     yield f"{indent}  return {', '.join(map(named, graph.outputs))}"

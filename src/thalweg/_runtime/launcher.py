@@ -43,9 +43,8 @@ class _Layout:
         commands: list[LaunchCommand | JumpCommand] = []
         for command in program.commands:
             if isinstance(command, Jump):
-                commands.append(
-                    JumpCommand(command.target, command.unless and self.places[command.unless])
-                )
+                flag = None if command.unless is None else self.places[command.unless]
+                commands.append(JumpCommand(command.target, flag))
             else:
                 places = tuple(self.places[buffer] for buffer in command.buffers)
                 values = tuple(evaluate(size, sizes) for size in command.sizes)

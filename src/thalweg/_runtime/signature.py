@@ -32,7 +32,7 @@ class Role(enum.Enum):
 
 
 class Arguments(NamedTuple):
-    """One call's arguments. Code can be reused for any with the same structure and fitting sizes."""
+    """One call's arguments. Code is reused for any with the same structure and fitting sizes."""
 
     structure: tuple[Hashable, ...]
     sizes: tuple[int, ...]

@@ -57,9 +57,9 @@ class _Attempt:
                 # Packing a list costs its whole size, which only a loop or a branch repays.
                 role = Role.LIST if subgraphs(node._attrs) else Role.OPAQUE
             staged = self.staged[id(source)] = self.signature.add(source, role)
-            if role is Role.ARRAY and source.dtype.is_integer:
-                if product(dims(self._values[id(source)])) <= _MAX_SIZES:
-                    self._integer_sources[id(staged)] = id(source)
+            is_integer = role is Role.ARRAY and source.dtype.is_integer
+            if is_integer and product(dims(self._values[id(source)])) <= _MAX_SIZES:
+                self._integer_sources[id(staged)] = id(source)
 
     def sources_behind(self, tensor: Tensor | None) -> set[int]:
         """The arguments that determine `tensor`, if all of them could be treated as sizes."""

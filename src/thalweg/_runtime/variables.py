@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._core import dtypes, nest
-from thalweg._core.context import eagerly, entered, state
+from thalweg._core.context import Context, eagerly, entered, state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import NotBuiltError
@@ -126,7 +126,7 @@ class Variable(Operators, TensorLike, Trackable):
             trainable = self.synchronization is not VariableSynchronization.ON_READ
         self._shared_name = scoped_name(name or "Variable")
         self._attach(value._value, trainable)
-        context = state.context
+        context: Context | None = state.context
         while isinstance(context, Graph):
             context.variables_created += 1
             context = context.parent

@@ -156,7 +156,7 @@ def trace_loop(
 def _invariant_specs(value: Any, invariant: Any, name: str) -> list[Spec]:
     leaves = nest.flatten(value)
     is_whole = invariant is None or not nest.is_nested(value)
-    specs = []
+    specs: list[Spec] = []
     for leaf, shape in zip(
         leaves, [invariant] * len(leaves) if is_whole else nest.flatten(invariant), strict=True
     ):

@@ -29,7 +29,7 @@ class Arguments:
         is_spec = self._accept_specs and isinstance(value, TensorSpec)
         return is_spec or isinstance(value, Tensor | np.ndarray | np.generic)
 
-    def _key(self, value: Any) -> Hashable:
+    def _key(self, value: Any) -> Any:
         if self._is_tensor(value):
             self.tensors.append(value if isinstance(value, Tensor | TensorSpec) else convert(value))
             return self.tensors[-1].dtype

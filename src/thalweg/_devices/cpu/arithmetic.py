@@ -5,6 +5,7 @@ A float16 or bfloat16 value is held as a float32, and rounded after every operat
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -103,7 +104,9 @@ def _on_floats(name: str, x: Value, y: Any = None) -> Value:
         chosen = f.select(x > y if name == "Maximum" else x < y, x, y)
         return f.select(x.equals(x), chosen, x)
     if name == "FloorDiv":
-        return f.intrinsic("floor", x / y)
+        size = f.intrinsic("fabs", y)
+        is_tiny = (f.intrinsic("fabs", x) < size) & (size < math.inf) & _rounds_up(x, y)
+        return f.select(is_tiny, -1, f.intrinsic("floor", x / y))
     rest = _lane_by_lane("fmod", x, y)
     return rest if name == "TruncateMod" else f.select(_rounds_up(rest, y), rest + y, rest)
 

@@ -17,7 +17,7 @@ from thalweg._devices.cpu import jit, machine
 from thalweg._devices.cpu.emit import emit
 from thalweg._devices.cpu.pool import Pool
 from thalweg._devices.cpu.target import Target, host_target
-from thalweg._devices.interface import HostMemoryDevice, JumpCommand, LaunchCommand, Outcome
+from thalweg._devices.interface import HostMemoryDevice, JumpCommand, LaunchCommand, Outcome, Place
 
 _LOADED_KERNELS = 4096
 
@@ -43,7 +43,8 @@ class _NativeProgram:
         for command in commands:
             if isinstance(command, JumpCommand):
                 header = [machine.JUMP, command.target, 0, 0]
-                places, sizes = [command.unless] if command.unless else [], ()
+                places: tuple[Place, ...] = (command.unless,) if command.unless else ()
+                sizes: tuple[int, ...] = ()
             else:
                 kernel, places, sizes = command
                 values = dict(zip(kernel.sizes, sizes, strict=True))

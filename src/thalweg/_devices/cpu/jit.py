@@ -27,11 +27,11 @@ _PASSES = (
     "instruction_combine",
     "simplify_cfg",
 )
-_lock = threading.RLock()
+_lock = threading.Lock()
 _library_numbers = itertools.count()
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-)  # type: ignore[attr-defined]
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @cache

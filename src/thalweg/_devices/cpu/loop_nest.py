@@ -52,7 +52,7 @@ class LoopNest:
         most = native * _CHAINS if reduction is not None else native
         self.lanes = 0 if self.vector_axis is None else _lanes(self.vector_axis, most)
 
-        # One axis is cut into chunks. Those outside it number the tasks, and those inside are loops.
+        # One axis is cut into chunks. Those outside it number the tasks, and the rest are loops.
         free = [axis for axis in code.axes if axis not in code.serial]
         self.serial = [axis for axis in code.axes if axis in code.serial]
         work = _typical(kernel.volume([*self.serial, *(reduction.axes if reduction else ())]))

@@ -11,12 +11,11 @@ Each element is summed in order of depth, whatever the blocks and however many t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from thalweg._core import kernel
 from thalweg._core.dtypes import HALVES
 from thalweg._core.kernel import Kernel, Load
-from thalweg._core.sizes import ceil_divide
+from thalweg._core.sizes import ceil_divide, exact
 from thalweg._core.symbolic import Polynomial, Size, Symbol, stride, symbols, terms
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Value, Variable
@@ -85,9 +84,11 @@ class TiledProduct:
         # Beside the sums, registers hold one row of the panel and the factors that it meets.
         most_rows = min((target.registers - vectors - 2) // vectors, _MAX_TILE_ROWS)
         is_static = isinstance(self.height, int)
-        self.tile_height: Any = _even_share(self.height, most_rows) if is_static else most_rows
+        self.tile_height: int = exact(
+            _even_share(self.height, most_rows) if is_static else most_rows
+        )
 
-        self.max_rows = _BLOCK_ROWS // self.tile_height * self.tile_height
+        self.max_rows: int = _BLOCK_ROWS // self.tile_height * self.tile_height
         self.block_height = _even_share(self.height, self.max_rows, self.tile_height)
         self.row_blocks = ceil_divide(self.height, self.block_height)
         self.max_depth = max(_PANEL_BYTES // (self.tile_width * left.dtype.size), _MIN_DEPTH)

@@ -93,7 +93,7 @@ def stage_loop(
     slots: Sequence[Slot],
     options: LoopOptions | None,
 ) -> None:
-    """`own` are loop variables beyond the user's. `test` and `body` take them, and `body` gives them."""
+    """`test` and `body` take `own`, the loop variables beyond the user's. `body` gives them."""
     options = options or LoopOptions()
     late = [slot for slot in slots if slot.need == "read" and _has_no_value(slot.get())]
     if late:
@@ -134,7 +134,7 @@ def _initialise(
     own: Sequence[Any],
     slots: Sequence[Slot],
 ) -> None:
-    """Gives variables that the loop is the first to assign a value of the right type to start with."""
+    """Variables that the loop is the first to assign start with a value of the right type."""
     before = [slot.get() for slot in slots]
     with Graph("first_iteration").as_default():
         body(*own)

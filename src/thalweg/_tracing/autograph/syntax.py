@@ -73,7 +73,7 @@ def contains(roots: Iterable[ast.AST], kinds: Any) -> bool:
 
 
 def snippet(text: str, where: ast.AST, **holes: Any) -> list[Any]:
-    """Statements made from `text`, placed at `where`. Upper-case names in it are holes for trees."""
+    """Statements made from `text`, placed at `where`. Its upper-case names are holes for trees."""
 
     class Filler(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> Any:

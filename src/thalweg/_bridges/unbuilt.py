@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from thalweg._api.exports import export, namespace
+from thalweg._api.exports import EXPORTS, export, namespace
 from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
@@ -32,7 +32,7 @@ def _refusal(path: str) -> Any:
 
 for _path in _NAMESPACES.split():
     namespace(_path)
-for _path in _CLASSES.split():
+for _path in set(_CLASSES.split()) - EXPORTS.keys():
     export(_path)(type(_path.rpartition(".")[2], (), {"__init__": _refusal(_path)}))
-for _path in _FUNCTIONS.split():
+for _path in set(_FUNCTIONS.split()) - EXPORTS.keys():
     export(_path)(_refusal(_path))

@@ -1,0 +1,11 @@
+"""Type specs."""
+
+from thalweg._api.exports import export_all
+from thalweg._tracing import specs
+
+export_all(
+    {
+        "TensorSpec": specs.TensorSpec,
+        "TypeSpec": specs.TypeSpec,
+    }
+)
