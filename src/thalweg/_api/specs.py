@@ -7,5 +7,6 @@ export_all(
     {
         "TensorSpec": specs.TensorSpec,
         "TypeSpec": specs.TypeSpec,
+        "type_spec_from_value": specs.type_spec_from_value,
     }
 )

@@ -12,9 +12,12 @@ _ATOMIC_SEQUENCES = (str, bytes, bytearray, range, memoryview)
 
 @functools.lru_cache(maxsize=512)
 def _is_container(kind: type) -> bool:
-    return issubclass(kind, Mapping | MappingView | Sequence) and not issubclass(
-        kind, _ATOMIC_SEQUENCES
-    )
+    is_collection = issubclass(kind, Mapping | MappingView | Sequence)
+    return (is_collection and not issubclass(kind, _ATOMIC_SEQUENCES)) or _is_attrs(kind)
+
+
+def _is_attrs(node: Any) -> bool:
+    return hasattr(node, "__attrs_attrs__")
 
 
 def is_nested(seq: Any) -> bool:
@@ -22,7 +25,26 @@ def is_nested(seq: Any) -> bool:
 
 
 def children(node: Any) -> list[Any]:
-    return [node[key] for key in sorted(node)] if isinstance(node, Mapping) else list(node)
+    if isinstance(node, list | tuple):
+        return list(node)
+    if isinstance(node, Mapping):
+        return [node[key] for key in _sorted_keys(node)]
+    if _is_attrs(node):
+        return [getattr(node, field.name) for field in node.__attrs_attrs__]
+    return list(node)
+
+
+def _sorted_keys(node: Mapping[Any, Any]) -> list[Any]:
+    try:
+        return sorted(node)
+    except TypeError:
+        raise TypeError(f"The keys of a nested dict must be sortable: {list(node)}.") from None
+
+
+def outline(node: Any) -> tuple[Any, ...]:
+    """What two containers must share for their children to correspond."""
+    keys = tuple(_sorted_keys(node)) if isinstance(node, Mapping) else len(children(node))
+    return _family(node), keys
 
 
 def like(node: Any, items: list[Any]) -> Any:
@@ -33,7 +55,7 @@ def like(node: Any, items: list[Any]) -> Any:
         if isinstance(node, collections.defaultdict):
             return collections.defaultdict(node.default_factory, pairs)
         return type(node)(pairs)  # type: ignore[call-arg]
-    if hasattr(node, "_fields"):
+    if hasattr(node, "_fields") or _is_attrs(node):
         return type(node)(*items)
     return items if isinstance(node, MappingView) else type(node)(items)
 
@@ -71,11 +93,12 @@ def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> N
         return
     if check_types and _family(nest1) != _family(nest2):
         raise TypeError(differ(f"{type(nest1).__name__} is not {type(nest2).__name__}"))
-    if len(nest1) != len(nest2):
-        raise ValueError(differ(f"their lengths are {len(nest1)} and {len(nest2)}"))
+    firsts, seconds = children(nest1), children(nest2)
+    if len(firsts) != len(seconds):
+        raise ValueError(differ(f"their lengths are {len(firsts)} and {len(seconds)}"))
     if isinstance(nest1, Mapping) and isinstance(nest2, Mapping) and set(nest1) != set(nest2):
         raise ValueError(differ("their keys are not the same"))
-    for first, second in zip(children(nest1), children(nest2), strict=True):
+    for first, second in zip(firsts, seconds, strict=True):
         assert_same_structure(first, second, check_types)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from thalweg._core import dtypes
 from thalweg._core.convert import convert, first_tensor
+from thalweg._core.errors import NotDense
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Operators, Tensor
@@ -129,6 +130,20 @@ def _by_name(name: str) -> Callable[..., Tensor]:
     return lambda *operands: getattr(raw, name)(*operands)
 
 
+def _deferring(function: Binary) -> Binary:
+    """Leaves a ragged or sparse right operand to its own reflected operator."""
+
+    def operator(self: Any, other: Any) -> Any:
+        try:
+            return function(self, other)
+        except NotDense:
+            if first_tensor(other) is not other:
+                raise
+            return NotImplemented
+
+    return operator
+
+
 def _reflected(function: Binary) -> Binary:
     return lambda self, other: function(other, self)
 
@@ -146,20 +161,23 @@ _ARITHMETIC: dict[str, Binary] = {
     "or": _logical_or_bitwise("LogicalOr", "BitwiseOr"),
     "xor": _logical_or_bitwise("NotEqual", "BitwiseXor"),
 }
-_OTHERS: dict[str, Callable[..., Any]] = {
+_COMPARISONS: dict[str, Binary] = {
     "lt": _by_name("Less"),
     "le": _by_name("LessEqual"),
     "gt": _by_name("Greater"),
     "ge": _by_name("GreaterEqual"),
     "eq": _equality("Equal", when_unrelated=False),
     "ne": _equality("NotEqual", when_unrelated=True),
+}
+_OTHERS: dict[str, Callable[..., Any]] = {
     "neg": _by_name("Neg"),
     "abs": absolute,
     "invert": _logical_or_bitwise("LogicalNot", "Invert"),
     "getitem": _get_item,
 }
+for _name, _function in (_ARITHMETIC | _COMPARISONS).items():
+    setattr(Operators, f"__{_name}__", _deferring(_function))
 for _name, _function in _ARITHMETIC.items():
-    setattr(Operators, f"__{_name}__", _function)
     setattr(Operators, f"__r{_name}__", _reflected(_function))
 for _name, _function in _OTHERS.items():
     setattr(Operators, f"__{_name}__", _function)

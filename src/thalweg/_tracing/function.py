@@ -14,15 +14,23 @@ from typing import Any
 from thalweg._core import nest
 from thalweg._core.cache import BoundedCache
 from thalweg._core.context import state
-from thalweg._core.convert import convert
 from thalweg._core.errors import refuse
 from thalweg._core.graph import Graph
-from thalweg._core.registry import apply, raw
-from thalweg._core.tensor import Spec, SymbolicTensor, Tensor
+from thalweg._core.registry import apply
+from thalweg._core.tensor import SymbolicTensor, Tensor
 from thalweg._ops import control
 from thalweg._runtime.executor import Executor
-from thalweg._tracing.specs import TensorSpec, as_value, components, with_components
-from thalweg._tracing.trace_keys import Arguments
+from thalweg._tracing import reports
+from thalweg._tracing.specs import TypeSpec, as_value, components, with_components
+from thalweg._tracing.trace_keys import (
+    Arguments,
+    LeafSpec,
+    common_specs,
+    conformed,
+    fits,
+    leaf_spec,
+    placeholder,
+)
 
 _MAX_TRACES = 256
 _runs_eagerly = False
@@ -37,56 +45,37 @@ def functions_run_eagerly() -> bool:
     return _runs_eagerly
 
 
-def _fits(specs: Sequence[Spec], general: Sequence[Spec]) -> bool:
-    return all(control.either(*pair) == pair[1] for pair in zip(specs, general, strict=True))
-
-
-def _conformed(value: Any, spec: Any, name: str) -> Any:
-    """An argument as the tensor that `spec` describes."""
-    if not isinstance(spec, TensorSpec):
-        return value
-    try:
-        tensor = value if isinstance(value, TensorSpec) else convert(value, spec.dtype)
-    except ValueError as error:
-        raise TypeError(f"The argument `{name}` does not match {spec}: {error}") from None
-    if not spec.is_compatible_with(tensor):
-        raise TypeError(
-            f"The argument `{name}` has shape {tensor.shape}, and does not match {spec}."
-        )
-    if isinstance(tensor, SymbolicTensor) and not tensor.shape.is_subtype_of(spec.shape):
-        return raw.EnsureShape(tensor, shape=spec.shape)
-    return tensor
-
-
-def _conformed_structure(value: Any, specs: Any, name: str) -> Any:
-    if not nest.is_nested(specs):
-        return _conformed(value, specs, name)
-    if not nest.is_nested(value) or len(value) != len(specs):
-        raise TypeError(f"The argument `{name}` does not have the structure of {specs}.")
-    pairs = zip(nest.children(value), nest.children(specs), strict=True)
-    return nest.like(specs, [_conformed_structure(*pair, name) for pair in pairs])
-
-
 class ConcreteFunction:
     """One trace of a function."""
 
-    def __init__(self, owner: Function, arguments: Arguments, specs: Sequence[Spec]) -> None:
+    def __init__(self, owner: Function, arguments: Arguments, specs: Sequence[LeafSpec]) -> None:
         self._signature = owner._signature
         self._key = arguments.key
         self._specs = specs
         self.graph = graph = Graph(owner.__name__)
         with graph.as_default():
-            parameters = [graph.add_parameter(spec) for spec in specs]
-            examples = zip(parameters, arguments.tensors, strict=True)
+            leaves = [placeholder(spec, graph) for spec in specs]
+            examples = zip(components(leaves), arguments.tensors, strict=True)
             graph.examples = {id(p): x for p, x in examples if isinstance(x, Tensor)}
-            args, kwargs = arguments.with_tensors(parameters)
-            described = list(map(TensorSpec.from_tensor, parameters))
-            self.structured_input_signature = arguments.with_tensors(described)  # type: ignore[arg-type]
+            args, kwargs = arguments.with_leaves(leaves)
+            self.structured_input_signature = arguments.described(specs)
             self.structured_outputs = nest.map_structure(
                 as_value, owner._traceable()(*args, **kwargs)
             )
             graph.finish(components(self.structured_outputs))
         graph.examples = {}
+
+    @property
+    def name(self) -> bytes:
+        return self.graph.name.encode()
+
+    @property
+    def output_shapes(self) -> Any:
+        return nest.map_structure(lambda x: getattr(x, "shape", None), self.structured_outputs)
+
+    @property
+    def output_dtypes(self) -> Any:
+        return nest.map_structure(lambda x: getattr(x, "dtype", None), self.structured_outputs)
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -110,14 +99,23 @@ class ConcreteFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Arguments that were not tensors when the function was traced may be left out."""
-        traced_args, traced_kwargs = self.structured_input_signature
-        bound = self._signature.bind(*traced_args, **traced_kwargs)
+        bound = self._bound()
         for name, value in self._signature.bind_partial(*args, **kwargs).arguments.items():
-            bound.arguments[name] = _conformed_structure(value, bound.arguments[name], name)
+            bound.arguments[name] = conformed(value, bound.arguments[name], name)
         arguments = Arguments((bound.args, bound.kwargs))
-        if arguments.key != self._key or not _fits(arguments.specs, self._specs):
+        if arguments.key != self._key or not fits(arguments.specs, self._specs):
             raise TypeError(f"{self.graph.name} was traced for {self.structured_input_signature}.")
         return self._run(arguments.tensors)
+
+    def _bound(self) -> inspect.BoundArguments:
+        args, kwargs = self.structured_input_signature
+        return self._signature.bind(*args, **kwargs)
+
+    def pretty_printed_signature(self, verbose: bool = True) -> str:
+        return reports.signature_text(self._bound(), self.structured_outputs, self.captured_inputs)
+
+    def __str__(self) -> str:
+        return f"ConcreteFunction {self.pretty_printed_signature()}"
 
 
 class Function:
@@ -138,11 +136,9 @@ class Function:
         self.__name__ = getattr(python_function, "__name__", "function")
         self.python_function = python_function
         self.input_signature = None if input_signature is None else tuple(input_signature)
-        if not all(
-            isinstance(spec, TensorSpec) for spec in nest.flatten(self.input_signature or ())
-        ):
+        if not all(isinstance(spec, TypeSpec) for spec in nest.flatten(self.input_signature or ())):
             raise TypeError(
-                f"`input_signature` must hold only TensorSpecs, but is {input_signature}."
+                f"`input_signature` must hold only TypeSpecs, but is {input_signature}."
             )
         self._autograph = autograph
         self._jit_compile = jit_compile
@@ -151,6 +147,7 @@ class Function:
         self._traces: BoundedCache[ConcreteFunction] = BoundedCache(_MAX_TRACES)
         self._methods: dict[int, Function] = {}
         self._trace_count = 0
+        self._retraces = reports.Retraces()
         self._lock = threading.RLock()
 
     def _traceable(self) -> Callable[..., Any]:
@@ -172,13 +169,13 @@ class Function:
                 raise TypeError(
                     f"`input_signature` has {count} entries, for {len(args)} arguments."
                 )
-            args = (*map(_conformed_structure, args, self.input_signature, names), *args[count:])
+            args = (*map(conformed, args, self.input_signature, names), *args[count:])
         return Arguments((args, bound.kwargs), accept_specs=accept_specs)
 
     def _concrete(self, arguments: Arguments, *, exactly: bool = False) -> ConcreteFunction:
         specs = arguments.specs
         if self.input_signature is not None:
-            declared = [spec._as_spec() for spec in nest.flatten(self.input_signature)]
+            declared = list(map(leaf_spec, nest.flatten(self.input_signature)))
             specs = (*declared, *specs[len(declared) :])
         key = arguments.key, specs
         found = self._traces.get(key)
@@ -187,15 +184,18 @@ class Function:
         with self._lock:
             related = [trace for trace in self._traces.values() if trace._key == arguments.key]
             for trace in related:
-                if trace._specs == specs or (not exactly and _fits(specs, trace._specs)):
+                if trace._specs == specs or (not exactly and fits(specs, trace._specs)):
                     return self._traces.put(key, trace)
             is_relaxed = self._reduce_retracing and bool(related) and not exactly
             for trace in related if is_relaxed else ():
-                specs = tuple(map(control.either, specs, trace._specs))
-            return self._trace(key, arguments, specs, sizes_vary=is_relaxed)
+                specs = common_specs(specs, trace._specs) or specs
+            trace = self._trace(key, arguments, specs, sizes_vary=is_relaxed)
+            if not exactly:
+                self._retraces.note(self.__name__, trace._bound())
+            return trace
 
     def _trace(
-        self, key: Hashable, arguments: Arguments, specs: Sequence[Spec], *, sizes_vary: bool
+        self, key: Hashable, arguments: Arguments, specs: Sequence[LeafSpec], *, sizes_vary: bool
     ) -> ConcreteFunction:
         self._trace_count += 1
         trace = ConcreteFunction(self, arguments, specs)
@@ -230,6 +230,10 @@ class Function:
 
     def experimental_get_tracing_count(self) -> int:
         return self._trace_count
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        traces = dict.fromkeys(self._traces.values())
+        return "\n\n".join(trace.pretty_printed_signature(verbose) for trace in traces)
 
     def _copy_for(self, python_function: Callable[..., Any]) -> Function:
         return Function(

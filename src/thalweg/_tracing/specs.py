@@ -9,10 +9,16 @@ from thalweg._core import dtypes, nest
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.shapes import TensorShape, as_dims
-from thalweg._core.tensor import Spec, Tensor
+from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, spec_of
+from thalweg._ops import control
 
 
 class TypeSpec:
+    """What is known of a value before it exists.
+
+    A subclass supplies `_serialize`, its constructor's arguments. Comparisons follow from them.
+    """
+
     def _serialize(self) -> tuple[Any, ...]:
         raise NotImplementedError
 
@@ -20,15 +26,110 @@ class TypeSpec:
     def _deserialize(cls, serialization: Sequence[Any]) -> TypeSpec:
         return cls(*serialization)
 
+    def _component_specs(self) -> list[Spec]:
+        raise NotImplementedError
+
+    def _from_components(self, components: Iterator[Tensor]) -> Any:
+        """A value of this type, made of the next of `components`. It applies no op."""
+        raise NotImplementedError
+
+    def _batch(self, size: int | None) -> TypeSpec:
+        """The type of `size` such values, stacked."""
+        raise TypeError(f"Values of {self} cannot be batched.")
+
+    def _unbatch(self) -> TypeSpec:
+        """The type of one row of such a value."""
+        raise TypeError(f"Values of {self} cannot be unbatched.")
+
+    def is_compatible_with(self, spec_or_value: Any) -> bool:
+        """Whether some value has both types."""
+        return _are_compatible(self, as_type_spec(spec_or_value))
+
+    def is_subtype_of(self, other: Any) -> bool:
+        return isinstance(other, TypeSpec) and self.most_specific_common_supertype([other]) == other
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> TypeSpec | None:
+        """The narrowest type that holds the values of this one and of `others`, if there is one."""
+        common = self
+        try:
+            for other in others:
+                if type(other) is not type(self):
+                    return None
+                common = self._deserialize(_common(common._serialize(), other._serialize()))
+        except _Unrelated:
+            return None
+        return common
+
+    def most_specific_compatible_type(self, other: TypeSpec) -> TypeSpec:
+        common = self.most_specific_common_supertype([other])
+        if common is None:
+            raise ValueError(f"No type is compatible with both {self} and {other}.")
+        return common
+
+    def _identity(self) -> Hashable:
+        return _frozen(self._serialize())
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self._serialize() == other._serialize()
+        return type(other) is type(self) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash(self._serialize())
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._serialize()))})"
+
+
+class _Unrelated(Exception):
+    """Two types have no common supertype."""
+
+
+def _frozen(field: Any) -> Hashable:
+    if not nest.is_nested(field):
+        return field
+    return nest.outline(field), *map(_frozen, nest.children(field))
+
+
+def _pairs(first: Any, second: Any) -> list[tuple[Any, Any]] | None:
+    """The children of two containers, if the containers are alike."""
+    if not nest.is_nested(second) or nest.outline(first) != nest.outline(second):
+        return None
+    return list(zip(nest.children(first), nest.children(second), strict=True))
+
+
+def _are_compatible(first: Any, second: Any) -> bool:
+    if isinstance(first, TensorShape | TensorSpec):
+        return type(first) is type(second) and first.is_compatible_with(second)
+    if isinstance(first, TypeSpec):
+        is_alike = type(first) is type(second)
+        return is_alike and _are_compatible(first._serialize(), second._serialize())
+    if nest.is_nested(first):
+        pairs = _pairs(first, second)
+        return pairs is not None and all(_are_compatible(*pair) for pair in pairs)
+    return bool(first == second)
+
+
+def _common(first: Any, second: Any) -> Any:
+    if isinstance(first, TensorShape):
+        return first.most_specific_compatible_shape(second)
+    if isinstance(first, TypeSpec):
+        if (common := first.most_specific_common_supertype([second])) is not None:
+            return common
+    elif nest.is_nested(first):
+        if (pairs := _pairs(first, second)) is not None:
+            return nest.like(first, [_common(*pair) for pair in pairs])
+    elif first == second:
+        return first
+    raise _Unrelated
+
+
+def row_shape(shape: TensorShape) -> TensorShape:
+    if shape.rank == 0:
+        raise ValueError("Unbatching a tensor is only supported for rank >= 1, not for a scalar.")
+    return shape[1:]
 
 
 class TensorSpec(TypeSpec):
-    """The shape and dtype of a tensor."""
+    """The shape and dtype of a tensor. Its name takes no part in comparisons."""
 
     def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
         self._shape = TensorShape(shape)
@@ -52,15 +153,40 @@ class TensorSpec(TypeSpec):
         return cls(spec.shape, spec.dtype, name or spec.name)
 
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
-        return self.dtype == spec_or_tensor.dtype and self._shape.is_compatible_with(
-            spec_or_tensor.shape
-        )
+        other = spec_or_tensor
+        if isinstance(other, CompositeTensor | TypeSpec) and not isinstance(other, TensorSpec):
+            return False
+        return self.dtype == other.dtype and self._shape.is_compatible_with(other.shape)
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> TypeSpec | None:
+        shape, name = self._shape, self.name
+        for other in others:
+            if not isinstance(other, TensorSpec) or other.dtype is not self.dtype:
+                return None
+            shape = shape.most_specific_compatible_shape(other.shape)
+            name = name if name == other.name else None
+        return TensorSpec(shape, self.dtype, name)
 
     def _serialize(self) -> tuple[Any, ...]:
         return self._shape, self.dtype, self.name
 
+    def _identity(self) -> Hashable:
+        return self._shape, self.dtype
+
     def _as_spec(self) -> Spec:
         return Spec(self.dtype, as_dims(self._shape))
+
+    def _component_specs(self) -> list[Spec]:
+        return [self._as_spec()]
+
+    def _from_components(self, components: Iterator[Tensor]) -> Tensor:
+        return next(components)
+
+    def _batch(self, size: int | None) -> TensorSpec:
+        return TensorSpec(TensorShape([size]) + self._shape, self.dtype)
+
+    def _unbatch(self) -> TensorSpec:
+        return TensorSpec(row_shape(self._shape), self.dtype)
 
     def __repr__(self) -> str:
         return f"TensorSpec(shape={self._shape}, dtype={self.dtype!r}, name={self.name!r})"
@@ -77,12 +203,61 @@ class CompositeTensor:
         raise NotImplementedError
 
     def _trace_key(self) -> Hashable:
-        """Everything but the components that a trace may depend on."""
+        """Everything but the components that a trace may depend on, if `_type_spec` is not set."""
         raise NotImplementedError
+
+    @property
+    def _type_spec(self) -> TypeSpec:
+        """The type of this value. One trace serves all values of a type."""
+        specs = tuple(map(spec_of, self._components()))
+        return _ExampleSpec(self._with_components(map(SymbolicTensor, specs)), specs)
 
     def _merged(self, other: Any) -> CompositeTensor:
         """What is known of a value that is either this or `other`."""
         return self
+
+
+class _ExampleSpec(TypeSpec):
+    """The type of a composite that has no spec class, given by an example that holds no data."""
+
+    def __init__(self, example: CompositeTensor, specs: tuple[Spec, ...]) -> None:
+        self._example = example
+        self._specs = specs
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return type(self._example), self._example._trace_key(), self._specs
+
+    def _identity(self) -> Hashable:
+        return self._serialize()
+
+    def _component_specs(self) -> list[Spec]:
+        return list(self._specs)
+
+    def _from_components(self, components: Iterator[Tensor]) -> Any:
+        return self._example._with_components(components)
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> TypeSpec | None:
+        specs = self._specs
+        for other in others:
+            if type(other) is not type(self) or other._serialize()[:2] != self._serialize()[:2]:
+                return None
+            specs = tuple(map(control.either, specs, other._specs))
+        return _ExampleSpec(self._example, specs)
+
+
+def type_spec_from_value(value: Any) -> TypeSpec:
+    """The type of a composite, a tensor, or anything that converts to a tensor."""
+    if isinstance(value, CompositeTensor):
+        return value._type_spec
+    try:
+        return TensorSpec.from_tensor(value if isinstance(value, TensorLike) else convert(value))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"Could not build a TypeSpec for {value!r}: {error}") from None
+
+
+def as_type_spec(spec_or_value: Any) -> TypeSpec:
+    is_spec = isinstance(spec_or_value, TypeSpec)
+    return spec_or_value if is_spec else type_spec_from_value(spec_or_value)
 
 
 def as_value(leaf: Any, hint: DType | None = None) -> Any:

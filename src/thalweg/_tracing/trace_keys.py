@@ -2,40 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from thalweg._core import nest
 from thalweg._core.convert import convert
-from thalweg._core.tensor import Reference, Spec, Tensor, TensorLike, spec_of
-from thalweg._tracing.specs import CompositeTensor, TensorSpec
+from thalweg._core.graph import Graph
+from thalweg._core.registry import raw
+from thalweg._core.shapes import TensorShape
+from thalweg._core.tensor import Reference, Spec, SymbolicTensor, Tensor, TensorLike, spec_of
+from thalweg._ops import control
+from thalweg._tracing.specs import CompositeTensor, TensorSpec, TypeSpec
+
+# Tensors are described in the engine's form, which is quicker to make and to hash.
+LeafSpec: TypeAlias = Spec | TypeSpec
+
+
+def leaf_spec(spec: TypeSpec) -> LeafSpec:
+    return spec._as_spec() if isinstance(spec, TensorSpec) else spec
+
+
+def placeholder(spec: LeafSpec, graph: Graph) -> Any:
+    if isinstance(spec, Spec):
+        return graph.add_parameter(spec)
+    return spec._from_components(iter([graph.add_parameter(s) for s in spec._component_specs()]))
+
+
+def common_specs(firsts: Sequence[LeafSpec], seconds: Sequence[Any]) -> tuple[LeafSpec, ...] | None:
+    """The narrowest specs that two calls with one key both fit, if there are any."""
+    common: list[Any] = [
+        control.either(a, b) if isinstance(a, Spec) else a.most_specific_common_supertype([b])
+        for a, b in zip(firsts, seconds, strict=True)
+    ]
+    return None if any(spec is None for spec in common) else tuple(common)
+
+
+def fits(specs: Sequence[LeafSpec], general: Sequence[LeafSpec]) -> bool:
+    return common_specs(specs, general) == tuple(general)
 
 
 class Arguments:
-    """A call's arguments, split into tensors and a key for everything else.
+    """A call's arguments, split into tensors, their specs, and a key for everything else.
 
-    A `TensorSpec` counts as a tensor that has no value.
+    With `accept_specs`, a `TypeSpec` counts as an argument of that type that has no value.
     """
 
     def __init__(self, structure: Any, *, accept_specs: bool = False) -> None:
         self.tensors: list[Any] = []
+        self._specs: list[LeafSpec] = []
         self._structure = structure
         self._accept_specs = accept_specs
         self.key = self._key(structure)
+        self.specs = tuple(self._specs)
 
-    def _is_tensor(self, value: Any) -> bool:
-        is_spec = self._accept_specs and isinstance(value, TensorSpec)
-        return is_spec or isinstance(value, Tensor | np.ndarray | np.generic)
+    def _is_traced(self, value: Any) -> bool:
+        is_spec = self._accept_specs and isinstance(value, TypeSpec)
+        return is_spec or isinstance(value, Tensor | np.ndarray | np.generic | CompositeTensor)
+
+    def _add(self, value: Any) -> Any:
+        spec: LeafSpec
+        if isinstance(value, TypeSpec):
+            spec = leaf_spec(value)
+            self.tensors += value._component_specs()
+        elif isinstance(value, CompositeTensor):
+            spec = value._type_spec
+            self.tensors += value._components()
+        else:
+            self.tensors.append(value if isinstance(value, Tensor) else convert(value))
+            spec = spec_of(self.tensors[-1])
+        self._specs.append(spec)
+        return spec.dtype if isinstance(spec, Spec) else (CompositeTensor, type(spec))
 
     def _key(self, value: Any) -> Any:
-        if self._is_tensor(value):
-            self.tensors.append(value if isinstance(value, Tensor | TensorSpec) else convert(value))
-            return self.tensors[-1].dtype
-        if isinstance(value, CompositeTensor):
-            self.tensors += value._components()
-            return CompositeTensor, value._trace_key()
+        if self._is_traced(value):
+            return self._add(value)
         if nest.is_nested(value):
             keys = tuple(sorted(value)) if isinstance(value, Mapping) else None
             return type(value), keys, *map(self._key, nest.children(value))
@@ -44,18 +86,53 @@ class Arguments:
         is_comparable = isinstance(value, Hashable) and not isinstance(value, TensorLike)
         return type(value), value if is_comparable else Reference(value)
 
-    @property
-    def specs(self) -> tuple[Spec, ...]:
-        return tuple(
-            x._as_spec() if isinstance(x, TensorSpec) else spec_of(x) for x in self.tensors
+    def with_leaves(self, leaves: Iterable[Any]) -> Any:
+        """The arguments, with their tensors and composites replaced."""
+        remaining = iter(leaves)
+        return nest.map_structure(
+            lambda leaf: next(remaining) if self._is_traced(leaf) else leaf, self._structure
         )
 
-    def with_tensors(self, tensors: list[Tensor]) -> Any:
-        remaining = iter(tensors)
+    def described(self, specs: Sequence[LeafSpec]) -> Any:
+        """The arguments, with public specs in place of tensors and composites."""
+        given = filter(self._is_traced, nest.flatten(self._structure))
+        return self.with_leaves(map(_public_spec, specs, given))
 
-        def replaced(leaf: Any) -> Any:
-            if isinstance(leaf, CompositeTensor):
-                return leaf._with_components(remaining)
-            return next(remaining) if self._is_tensor(leaf) else leaf
 
-        return nest.fill(self._structure, map(replaced, nest.flatten(self._structure)))
+def _public_spec(spec: LeafSpec, given: Any) -> TypeSpec:
+    if not isinstance(spec, Spec):
+        return spec
+    name = given.name if isinstance(given, TensorSpec) else None
+    return TensorSpec(TensorShape(spec.dims), spec.dtype, name)
+
+
+def conformed(value: Any, specs: Any, name: str) -> Any:
+    """An argument as the structure of values that `specs` describes."""
+    if isinstance(specs, TensorSpec):
+        return _conformed_tensor(value, specs, name)
+    if isinstance(specs, TypeSpec):
+        if not specs.is_compatible_with(value):
+            raise TypeError(f"The argument `{name}` is {value!r}, and does not match {specs}.")
+        is_spec = isinstance(value, TypeSpec)
+        return specs if is_spec else specs._from_components(iter(value._components()))
+    if not nest.is_nested(specs):
+        return value
+    is_alike = nest.is_nested(value) and nest.outline(value)[1] == nest.outline(specs)[1]
+    if not is_alike:
+        raise TypeError(f"The argument `{name}` does not have the structure of {specs}.")
+    pairs = zip(nest.children(value), nest.children(specs), strict=True)
+    return nest.like(specs, [conformed(*pair, name) for pair in pairs])
+
+
+def _conformed_tensor(value: Any, spec: TensorSpec, name: str) -> Any:
+    try:
+        tensor = value if isinstance(value, TensorSpec) else convert(value, spec.dtype)
+    except ValueError as error:
+        raise TypeError(f"The argument `{name}` does not match {spec}: {error}") from None
+    if not spec.is_compatible_with(tensor):
+        raise TypeError(
+            f"The argument `{name}` has shape {tensor.shape}, and does not match {spec}."
+        )
+    if isinstance(tensor, SymbolicTensor) and not tensor.shape.is_subtype_of(spec.shape):
+        return raw.EnsureShape(tensor, shape=spec.shape)
+    return tensor
