@@ -11,11 +11,10 @@ from thalweg._api.exports import export, export_all
 from thalweg._autodiff.custom import custom_gradient
 from thalweg._autodiff.gradient_tape import GradientTape, UnconnectedGradients
 from thalweg._core import context, dtypes, errors, shapes
-from thalweg._core.convert import convert
 from thalweg._core.graph import Graph, Node
-from thalweg._core.registry import raw
 from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, constant_value
 from thalweg._runtime import names, variables
+from thalweg._runtime.module import Module
 from thalweg._tracing import control_flow, function
 from thalweg._tracing.tensor_array import TensorArray
 
@@ -33,6 +32,7 @@ for _value in (
 export_all(
     {
         "GradientTape": GradientTape,
+        "Module": Module,
         "Operation": Node,
         "Tensor": Tensor,
         "TensorArray": TensorArray,
@@ -43,7 +43,6 @@ export_all(
         "VariableSynchronization": variables.VariableSynchronization,
         "autodiff.GradientTape": GradientTape,
         "compat.v1.Dimension": shapes.Dimension,
-        "cond": control_flow.cond,
         "config.functions_run_eagerly": function.functions_run_eagerly,
         "config.run_functions_eagerly": function.run_functions_eagerly,
         "custom_gradient": custom_gradient,
@@ -52,7 +51,6 @@ export_all(
         "name_scope": names.name_scope,
         "newaxis": None,
         "version.VERSION": "2.21.0",
-        "while_loop": control_flow.while_loop,
     }
 )
 
@@ -93,29 +91,6 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
     if not isinstance(graph, Graph):
         raise RuntimeError("tf.placeholder() is not compatible with eager execution.")
     return graph.add_parameter(Spec(dtypes.as_dtype(dtype), shapes.as_dims(shape)))
-
-
-@export("control_dependencies")
-def control_dependencies(control_inputs: Any) -> Any:
-    """Effects always run in program order, so there is nothing to add."""
-    return contextlib.nullcontext()
-
-
-@export("switch_case")
-def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: Any = None) -> Any:
-    """Runs the branch with this index, or else `default`, or else the last one."""
-    is_keyed = isinstance(branch_fns, dict) or not callable(branch_fns[0])
-    table = dict(branch_fns if is_keyed else enumerate(branch_fns))
-    if sorted(table) != list(range(len(table))):
-        raise ValueError(f"The branches must be numbered from 0, but are {sorted(table)}.")
-    index, fallback = convert(branch_index), default or table.pop(len(table) - 1)
-
-    def from_branch(at: int) -> Any:
-        if at not in table:
-            return fallback()
-        return control_flow.cond(raw.Equal(index, at), table[at], lambda: from_branch(at + 1))
-
-    return from_branch(0)
 
 
 @export("autograph.experimental.do_not_convert")

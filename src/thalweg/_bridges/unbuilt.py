@@ -10,7 +10,7 @@ from thalweg._core.errors import NotBuiltError
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
     audio autodiff compat.v1.train data.experimental experimental.dtensor experimental.numpy
-    feature_column image io.gfile lite lookup profiler.experimental queue ragged raw_ops
+    feature_column image io.gfile lite lookup profiler.experimental queue ragged
     saved_model.experimental sets signal sparse summary sysconfig test tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.

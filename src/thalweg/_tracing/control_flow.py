@@ -98,7 +98,7 @@ class Branches:
         return with_components(template, self.run(condition))
 
 
-def _unwrapped(result: Any) -> Any:
+def unwrapped(result: Any) -> Any:
     return result[0] if isinstance(result, list | tuple) and len(result) == 1 else result
 
 
@@ -106,9 +106,27 @@ def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None 
     """Returns `true_fn()` if `pred` holds, and otherwise `false_fn()`."""
     if not callable(true_fn) or not callable(false_fn):
         raise TypeError("`true_fn` and `false_fn` must both be callable.")
+    return unwrapped(choose(pred, true_fn, false_fn))
+
+
+def choose(condition: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     if state.context.is_eager:
-        return _unwrapped(true_fn() if pred else false_fn())
-    return _unwrapped(Branches(true_fn, false_fn).merge(pred))
+        return true_fn() if condition else false_fn()
+    return Branches(true_fn, false_fn).merge(condition)
+
+
+def without_gradient(structure: Any) -> Any:
+    return with_components(structure, list(map(raw.StopGradient, components(structure))))
+
+
+def settled_body(body: control.Body, specs: list[Spec], names: Sequence[str]) -> Graph:
+    """Traces `body` until its first results fit the `specs` of its parameters."""
+    while True:
+        graph = Graph.trace("while_body", body, specs)
+        relaxed = list(map(_relaxed, specs, graph.outputs, names))
+        if relaxed == specs:
+            return graph
+        specs = relaxed
 
 
 def trace_loop(
@@ -135,16 +153,11 @@ def trace_loop(
         final[:] = map(_next_value, initial, results, names)
         return components(final)
 
-    while True:
-        body_graph = Graph.trace("while_body", traced_body, specs)
-        relaxed = list(map(_relaxed, specs, body_graph.outputs, owners))
-        if relaxed == specs:
-            break
-        specs = relaxed
+    body_graph = settled_body(traced_body, specs, owners)
     test_graph = Graph.trace(
         "while_cond",
         lambda *tensors: [_as_condition(test(*with_components(initial, tensors)))],
-        specs,
+        list(map(spec_of, body_graph.parameters)),
     )
     outputs = apply(
         control.loop, *control.loop_arguments(components(initial), test_graph, body_graph)
@@ -227,7 +240,7 @@ def while_loop(
         names = [f"loop variable {at}" for at in range(len(variables))]
         variables = limited_loop(cond, step, variables, invariants, names, maximum_iterations)
     if not back_prop:
-        variables = with_components(variables, list(map(raw.StopGradient, components(variables))))
+        variables = without_gradient(variables)
     if not is_sequence:
         return variables[0]
     return (

@@ -1,0 +1,85 @@
+"""Branches with several cases, and the ops that order effects."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from thalweg._api.exports import export, export_all
+from thalweg._core import dtypes
+from thalweg._core.convert import convert
+from thalweg._core.registry import raw
+from thalweg._tracing import control_flow
+from thalweg._tracing.specs import as_value
+
+export_all({"cond": control_flow.cond, "while_loop": control_flow.while_loop})
+
+
+def _first_that_holds(
+    cases: Sequence[tuple[Any, Callable[[], Any]]], default: Callable[[], Any]
+) -> Any:
+    if not cases:
+        return default()
+    (condition, function), *others = cases
+    return control_flow.choose(condition, function, lambda: _first_that_holds(others, default))
+
+
+@export("case")
+def case(
+    pred_fn_pairs: Any,
+    default: Any = None,
+    exclusive: bool = False,
+    strict: bool = False,
+    name: Any = "case",
+) -> Any:
+    """Runs the first function whose condition holds. Without a `default`, one has to."""
+    cases = [(convert(condition), function) for condition, function in pred_fn_pairs]
+    if not all(condition.dtype.is_bool and callable(function) for condition, function in cases):
+        raise TypeError("`pred_fn_pairs` must hold pairs of a boolean tensor and a callable.")
+    if not cases and default is None:
+        raise ValueError("tf.case needs at least one pair in `pred_fn_pairs`, or a `default`.")
+    holding = sum(raw.Cast(condition, DstT=dtypes.int32) for condition, _ in cases)
+    if exclusive:
+        raw.Assert(holding <= 1, ["With exclusive=True, one condition may hold, not", holding])
+    if default is None:
+        raw.Assert(holding >= 1, ["None of the conditions holds, and there is no default."])
+        default = cases.pop()[1]
+    result = _first_that_holds(cases, default)
+    return result if strict else control_flow.unwrapped(result)
+
+
+@export("switch_case")
+def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: Any = None) -> Any:
+    """Runs the branch with this index, or else `default`, or else the last one."""
+    is_keyed = isinstance(branch_fns, dict) or not callable(branch_fns[0])
+    table = dict(branch_fns if is_keyed else enumerate(branch_fns))
+    if sorted(table) != list(range(len(branch_fns))):
+        raise ValueError(f"The branches must be numbered from 0, but are {sorted(table)}.")
+    index, fallback = convert(branch_index), default or table.pop(len(table) - 1)
+    if not index.dtype.is_integer:
+        raise TypeError(f"`branch_index` must be an integer, but has dtype {index.dtype.name}.")
+    return _first_that_holds([(raw.Equal(index, at), table[at]) for at in sorted(table)], fallback)
+
+
+# Effects always run, and in program order, so none of the following has anything to add.
+
+
+@export("control_dependencies")
+def control_dependencies(control_inputs: Any) -> Any:
+    return contextlib.nullcontext()
+
+
+@export("no_op")
+def no_op(name: Any = None) -> None:
+    return None
+
+
+@export("group")
+def group(*inputs: Any, name: Any = None) -> None:
+    return None
+
+
+@export("tuple")
+def as_tuple(tensors: Any, control_inputs: Any = None, name: Any = None) -> list[Any]:
+    return list(map(as_value, tensors))
