@@ -62,5 +62,5 @@ def run_python(code, *, check=True, **environment):
         text=True,
         timeout=300,
     )
-    assert not check or result.returncode == 0, result.stderr
+    assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
