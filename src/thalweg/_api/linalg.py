@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from thalweg._api.exports import export
-from thalweg._core.convert import convert
-from thalweg._core.dtypes import int32
-from thalweg._core.errors import refuse
+from thalweg._core.dtypes import as_dtype
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
-from thalweg._ops.creation import zero
-from thalweg._ops.elementwise import conjugate, dim_of
+from thalweg._ops.casting import cast
+from thalweg._ops.elementwise import conjugate
 from thalweg._ops.operators import pair
 
 
@@ -38,7 +36,8 @@ def matmul(
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("An operand can be transposed or adjoint, but not both.")
     a, b = pair(a, b)
-    refuse("tf.matmul", output_type=None if a.dtype == output_type else output_type)
+    if output_type is not None:
+        a, b = cast(a, as_dtype(output_type)), cast(b, as_dtype(output_type))
     flip_a, flip_b = transpose_a or adjoint_a, transpose_b or adjoint_b
     if a.ndim == b.ndim == 2:
         a, b = conjugate(a) if adjoint_a else a, conjugate(b) if adjoint_b else b
@@ -88,8 +87,4 @@ def tensordot(a: Any, b: Any, axes: Any, name: Any = None) -> Tensor:
 @export("linalg.band_part")
 def band_part(input: Any, num_lower: Any, num_upper: Any, name: Any = None) -> Tensor:
     """Zeroes what lies outside a band around the diagonal. A negative width keeps that side."""
-    x = convert(input)
-    lower, upper = (raw.Cast(width, DstT=int32) for width in (num_lower, num_upper))
-    below = raw.Range(0, dim_of(x, -2), 1)[:, None] - raw.Range(0, dim_of(x, -1), 1)
-    is_inside = ((lower < 0) | (below <= lower)) & ((upper < 0) | (-below <= upper))
-    return raw.SelectV2(is_inside, x, zero(x.dtype))
+    return raw.MatrixBandPart(input, num_lower, num_upper)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 from thalweg._api.exports import export, export_function
@@ -9,7 +10,7 @@ from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
 from thalweg._core.errors import NotBuiltError
-from thalweg._core.registry import raw
+from thalweg._core.registry import known, raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
 from thalweg._ops.elementwise import dim_of
@@ -21,18 +22,36 @@ Stream = tuple[Tensor, Tensor]
 export("random.set_seed")(seeds.set_seed)
 
 
-def _seeded(seed: Any, alg: Any = None) -> Stream:
-    if alg not in (None, "auto_select", "philox"):
+@export("random.Algorithm", "random.experimental.Algorithm")
+class Algorithm(enum.Enum):
+    PHILOX = 1
+    THREEFRY = 2
+    AUTO_SELECT = 3
+
+
+def as_algorithm(alg: Any) -> Algorithm:
+    """Accepts a member, its name or its number."""
+    if isinstance(alg, str):
+        names = {each.name.replace("_", ""): each for each in Algorithm}
+        alg = names.get(alg.upper().replace("_", "").replace("-", ""), alg)
+    return Algorithm(known(alg))
+
+
+def seeded(seed: Any, alg: Any = None) -> Stream:
+    if alg is not None and as_algorithm(alg) is Algorithm.THREEFRY:
         raise NotBuiltError(f"The random algorithm alg={alg!r}")
     key, counter = raw.StatelessRandomGetKeyCounter(seed)
     return key, counter
 
 
-def _uniform(shape: Any, stream: Stream, minval: Any, maxval: Any, dtype: Any) -> Tensor:
+def draw_uniform(shape: Any, stream: Stream, minval: Any, maxval: Any, dtype: Any) -> Tensor:
+    """Integers with both bounds None cover their dtype's whole range."""
     dtype = as_dtype(dtype)
     if dtype.is_integer:
+        if minval is None and maxval is None:
+            return raw.StatelessRandomUniformFullIntV2(shape, *stream, PHILOX, dtype=dtype)
         if minval is None or maxval is None:
-            raise ValueError(f"Random numbers of dtype {dtype.name} need `minval` and `maxval`.")
+            raise ValueError(f"Random numbers of dtype {dtype.name} need both bounds, or neither.")
         bounds = convert(minval, dtype), convert(maxval, dtype)
         return raw.StatelessRandomUniformIntV2(shape, *stream, PHILOX, *bounds)
     low, high = convert(minval, dtype), convert(1 if maxval is None else maxval, dtype)
@@ -48,7 +67,7 @@ def uniform(
     seed: Any = None,
     name: Any = None,
 ) -> Tensor:
-    return _uniform(shape, seeds.draw(shape, seed), minval, maxval, dtype)
+    return draw_uniform(shape, seeds.draw(shape, seed), minval, maxval, dtype)
 
 
 @export("random.stateless_uniform")
@@ -61,13 +80,14 @@ def stateless_uniform(
     name: Any = None,
     alg: Any = "auto_select",
 ) -> Tensor:
-    return _uniform(shape, _seeded(seed, alg), minval, maxval, dtype)
+    return draw_uniform(shape, seeded(seed, alg), minval, maxval, dtype)
+
+
+def draw_normal(op: Any, shape: Any, stream: Stream, mean: Any, stddev: Any, dtype: Any) -> Tensor:
+    return op(shape, *stream, PHILOX, dtype=as_dtype(dtype)) * stddev + mean
 
 
 def _export_normal(name: str, op: Any) -> None:
-    def draw(shape: Any, stream: Stream, mean: Any, stddev: Any, dtype: Any) -> Tensor:
-        return op(shape, *stream, PHILOX, dtype=as_dtype(dtype)) * stddev + mean
-
     def stateful(
         shape: Any,
         mean: Any = 0.0,
@@ -76,7 +96,7 @@ def _export_normal(name: str, op: Any) -> None:
         seed: Any = None,
         name: Any = None,
     ) -> Tensor:
-        return draw(shape, seeds.draw(shape, seed), mean, stddev, dtype)
+        return draw_normal(op, shape, seeds.draw(shape, seed), mean, stddev, dtype)
 
     def stateless(
         shape: Any,
@@ -87,7 +107,7 @@ def _export_normal(name: str, op: Any) -> None:
         name: Any = None,
         alg: Any = "auto_select",
     ) -> Tensor:
-        return draw(shape, _seeded(seed, alg), mean, stddev, dtype)
+        return draw_normal(op, shape, seeded(seed, alg), mean, stddev, dtype)
 
     export_function(stateful, f"random.{name}")
     export_function(stateless, f"random.stateless_{name}")
@@ -98,12 +118,11 @@ _export_normal("truncated_normal", raw.StatelessTruncatedNormalV2)
 
 
 def _shuffled(value: Tensor, stream: Stream) -> Tensor:
-    """Sorts the rows by random keys, which are wide enough to be distinct."""
+    """Gathers the rows, so that they have a gradient."""
     if value.ndim == 0:
         return value
-    count = dim_of(value, 0)
-    keys = _uniform([count], stream, 0, dtypes.int64.max, dtypes.int64)
-    return raw.GatherV2(value, raw.TopKV2(keys, count)[1], 0)
+    order = raw.StatelessShuffle(raw.Range(0, dim_of(value, 0), 1), *stream, PHILOX)
+    return raw.GatherV2(value, order, 0)
 
 
 @export("random.shuffle")
@@ -113,8 +132,8 @@ def shuffle(value: Any, seed: Any = None, name: Any = None) -> Tensor:
 
 
 @export("random.experimental.stateless_shuffle")
-def stateless_shuffle(tensor: Any, seed: Any, alg: Any = "auto_select", name: Any = None) -> Tensor:
-    return _shuffled(convert(tensor), _seeded(seed, alg))
+def stateless_shuffle(value: Any, seed: Any, alg: Any = "auto_select", name: Any = None) -> Tensor:
+    return _shuffled(convert(value), seeded(seed, alg))
 
 
 def _dropped(x: Any, rate: Any, noise_shape: Any, stream_for: Any) -> Tensor:
@@ -142,4 +161,4 @@ def dropout(
 def stateless_dropout(
     x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: Any = None
 ) -> Tensor:
-    return _dropped(x, rate, noise_shape, lambda shape: _seeded(seed, rng_alg))
+    return _dropped(x, rate, noise_shape, lambda shape: seeded(seed, rng_alg))

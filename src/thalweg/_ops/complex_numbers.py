@@ -15,6 +15,10 @@ from thalweg._ops.elementwise import derivative, elementwise
 _COMPLEX_OF = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 
 
+def complex_type(dtype: DType) -> DType:
+    return _COMPLEX_OF[dtype.real_dtype]
+
+
 def _part_type(dtype: DType) -> DType:
     return dtype.real_dtype
 

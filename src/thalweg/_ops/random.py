@@ -141,6 +141,14 @@ def uniform(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType
     return raw.Reshape(_uniform(count, key, counter, alg, _float_type(dtype)), shape)
 
 
+@composite("StatelessRandomUniformFullIntV2", **_STATELESS)
+def uniform_bits(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType) -> Tensor:
+    if not dtype.is_integer:
+        raise invalid(f"`dtype` must be an integer type, but is {dtype.name}.")
+    bits = _bits(product(as_shape(shape)), key, counter, alg, dtype.size)
+    return raw.Reshape(cast(bits, dtype), shape)
+
+
 @composite("StatelessRandomNormalV2", **_STATELESS)
 def normal(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType) -> Tensor:
     """Box and Muller's method: a radius and an angle give two numbers."""

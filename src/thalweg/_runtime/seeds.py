@@ -18,7 +18,7 @@ from thalweg._runtime.variables import Variable
 _LIMIT = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
 # A call reserves this many blocks of the stream for each number that it draws.
-_BLOCKS_PER_NUMBER = 256
+BLOCKS_PER_NUMBER = 256
 
 
 class _Seeds:
@@ -59,6 +59,10 @@ def _new_position() -> Variable:
         return Variable(0, dtype=uint64, trainable=False, name="random_position")
 
 
+def count_of(shape: Any) -> Tensor:
+    return raw.Prod(raw.Cast(convert(shape, hint=int64), DstT=uint64), 0)
+
+
 def draw(shape: Any, op_seed: int | None) -> tuple[Tensor, Tensor]:
     """A key and counter for random numbers of this shape. The stream's position is a variable."""
     pair = key, stream = seed_pair(op_seed)
@@ -68,6 +72,5 @@ def draw(shape: Any, op_seed: int | None) -> tuple[Tensor, Tensor]:
     elif op_seed is not None:
         position = _seeds.eager_positions.setdefault(pair, position)
     counter = raw.Pack([position.value(), convert(stream, uint64)])
-    count = raw.Prod(raw.Cast(convert(shape, hint=int64), DstT=uint64), 0)
-    position.assign_add(count * _BLOCKS_PER_NUMBER)
+    position.assign_add(count_of(shape) * BLOCKS_PER_NUMBER)
     return convert([key], uint64), counter

@@ -1,0 +1,1 @@
+"""`tf.linalg`, apart from the everyday products."""

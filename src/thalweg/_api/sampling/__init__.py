@@ -1,0 +1,1 @@
+"""`tf.random`, apart from the everyday uniform and normal numbers."""

@@ -1,0 +1,158 @@
+"""Linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thalweg._core.dtypes import INEXACT
+from thalweg._core.errors import invalid
+from thalweg._core.registry import Call, host, raw
+from thalweg._core.sizes import Dim, Dims, broadcast, merge
+from thalweg._core.tensor import Array, Tensor
+from thalweg._ops.elementwise import conjugate, unbroadcast
+from thalweg._ops.matrices.common import (
+    adjoint_array,
+    adjoint_of,
+    in_double,
+    matrix_dims,
+    rounded,
+    square_dims,
+    square_shape,
+    times,
+    without_imaginary,
+)
+
+NOT_INVERTIBLE = "Input is not invertible."
+
+
+def _unless_singular(function: Callable[..., Array], *arrays: Array) -> Array:
+    try:
+        return function(*arrays)
+    except np.linalg.LinAlgError:
+        raise invalid(f"{NOT_INVERTIBLE} For a singular matrix, use tf.linalg.pinv.") from None
+
+
+def solution_dims(size: Dim, rhs: Tensor) -> Dims:
+    _, rows, columns = matrix_dims(rhs)
+    return (*merge((size,), (rows,), "the rows of the matrix and of the right-hand side"), columns)
+
+
+def matrix_gradient(call: Call, for_rhs: Tensor) -> Tensor:
+    """The gradient of a system's dense matrix, from that of its right-hand side."""
+    pair = (call.output, for_rhs) if call.attrs["adjoint"] else (for_rhs, call.output)
+    return -times(*pair, adj_y=True)
+
+
+@host("MatrixInverse", types=INEXACT)
+def inverse(input: Tensor, *, adjoint: bool = False) -> Tensor:
+    square_dims(input)
+    result = _unless_singular(np.linalg.inv, in_double(input))
+    return rounded(adjoint_array(result) if adjoint else result, input.dtype)
+
+
+inverse.shape(square_shape)
+
+
+@inverse.gradient
+def _inverse_gradient(call: Call, g: Tensor) -> list[Tensor]:
+    result = -times(call.output, times(g, call.output, adj_y=True), adj_x=True)
+    return [adjoint_of(result) if call.attrs["adjoint"] else result]
+
+
+@host("MatrixSolve", types=INEXACT)
+def solve(matrix: Tensor, rhs: Tensor, *, adjoint: bool = False) -> Tensor:
+    _solve_shape(matrix, rhs)
+    system = adjoint_array(in_double(matrix)) if adjoint else in_double(matrix)
+    return rounded(_unless_singular(np.linalg.solve, system, in_double(rhs)), rhs.dtype)
+
+
+@solve.shape
+def _solve_shape(matrix: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
+    batch, size = square_dims(matrix)
+    return merge(batch, matrix_dims(rhs)[0], "the batch dimensions") + solution_dims(size, rhs)
+
+
+@solve.gradient
+def _solve_gradient(call: Call, g: Tensor) -> list[Any]:
+    for_rhs = solve(call.inputs[0], g, adjoint=not call.attrs["adjoint"])
+    return [lambda: matrix_gradient(call, for_rhs), for_rhs]
+
+
+def substitute(lower: Array, rhs: Array, *, is_unit: bool = False) -> None:
+    """Solves a lower triangular system in place, by halves, so that products do the work."""
+    half = lower.shape[-1] // 2
+    if half:
+        substitute(lower[..., :half, :half], rhs[..., :half, :], is_unit=is_unit)
+        rhs[..., half:, :] -= lower[..., half:, :half] @ rhs[..., :half, :]
+        substitute(lower[..., half:, half:], rhs[..., half:, :], is_unit=is_unit)
+    elif lower.size and not is_unit:
+        rhs /= lower
+
+
+@host("MatrixTriangularSolve", types=INEXACT)
+def triangular_solve(
+    matrix: Tensor, rhs: Tensor, *, lower: bool = True, adjoint: bool = False
+) -> Tensor:
+    result = np.broadcast_to(in_double(rhs), _triangular_solve_shape(matrix, rhs)).copy()
+    system = adjoint_array(in_double(matrix)) if adjoint else in_double(matrix)
+    # With its rows and columns reversed, an upper triangle is a lower one.
+    order = slice(None, None, 1 if lower != adjoint else -1)
+    system, result = (
+        np.ascontiguousarray(x) for x in (system[..., order, order], result[..., order, :])
+    )
+    with np.errstate(all="ignore"):
+        substitute(system, result)
+    return rounded(result[..., order, :], rhs.dtype)
+
+
+@triangular_solve.shape
+def _triangular_solve_shape(matrix: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
+    batch, size = square_dims(matrix)
+    return broadcast(batch, matrix_dims(rhs)[0]) + solution_dims(size, rhs)
+
+
+@triangular_solve.gradient
+def _triangular_solve_gradient(call: Call, g: Tensor) -> list[Any]:
+    (matrix, rhs), lower = call.inputs, call.attrs["lower"]
+    for_rhs = triangular_solve(matrix, g, lower=lower, adjoint=not call.attrs["adjoint"])
+    widths = (-1, 0) if lower else (0, -1)
+    return [
+        lambda: unbroadcast(raw.MatrixBandPart(matrix_gradient(call, for_rhs), *widths), matrix),
+        lambda: unbroadcast(for_rhs, rhs),
+    ]
+
+
+@host("MatrixDeterminant", types=INEXACT)
+def determinant(input: Tensor) -> Tensor:
+    square_dims(input)
+    with np.errstate(all="ignore"):
+        return rounded(np.linalg.det(in_double(input)), input.dtype)
+
+
+@host("LogMatrixDeterminant", types=INEXACT, returns=(None, None))
+def log_determinant(input: Tensor) -> list[Tensor]:
+    square_dims(input)
+    with np.errstate(all="ignore"):
+        return [rounded(part, input.dtype) for part in np.linalg.slogdet(in_double(input))]
+
+
+determinant.shape(lambda input: square_dims(input)[0])
+log_determinant.shape(lambda input: [square_dims(input)[0]] * 2)
+
+
+def _scaled_inverse(call: Call, scale: Tensor) -> list[Tensor]:
+    return [scale[..., None, None] * inverse(call.inputs[0], adjoint=True)]
+
+
+determinant.gradient(lambda call, g: _scaled_inverse(call, g * conjugate(call.output)))
+
+
+@log_determinant.gradient
+def _log_determinant_gradient(call: Call, g_sign: Tensor | None, g: Tensor | None) -> list[Tensor]:
+    scale = raw.ZerosLike(call.output) if g is None else without_imaginary(g)
+    if g_sign is not None and g_sign.dtype.is_complex:
+        scale += raw.Complex(0, raw.Imag(g_sign * conjugate(call.output)))
+    return _scaled_inverse(call, scale)

@@ -1,0 +1,76 @@
+"""Random orders."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thalweg._core.dtypes import INTEGERS, uint32, uint64
+from thalweg._core.errors import invalid
+from thalweg._core.registry import host
+from thalweg._core.sizes import Dim, Dims, broadcast, merge
+from thalweg._core.tensor import EagerTensor, Tensor, dims
+from thalweg._ops.random import uniform_bits
+
+# The round constants of the Simon cipher (Beaulieu and others, 2013).
+_SIMON_SEQUENCE = 0x7369F885192C0EF5
+_LEAST_WORD = 8
+
+
+@host("StatelessShuffle", static=("alg",), own={"key": {uint64}, "counter": {uint64}})
+def shuffle(value: EagerTensor, key: Tensor, counter: Tensor, alg: Dim) -> Tensor:
+    """Fisher and Yates's method, on the first axis."""
+    if not dims(value):
+        return value
+    count = len(value)
+    words = np.asarray(uniform_bits([count], key, counter, alg, dtype=uint32))
+    order = list(range(count))
+    for place, step in enumerate((words % np.arange(count, 0, -1)).tolist()):
+        order[place], order[place + step] = order[place + step], order[place]
+    return EagerTensor(value._value[np.array(order, np.int64)], value.dtype)
+
+
+shuffle.shape(lambda value, key, counter, alg: dims(value))
+
+
+def _encrypted_index(index: int, key: list[int], limit: int, rounds: int) -> int:
+    """Applies the Simon cipher, which permutes blocks of bits, until the result is in range."""
+    width = max((limit.bit_length() + 1) // 2, _LEAST_WORD)
+    mask = (1 << width) - 1
+
+    def rotated(word: int, by: int) -> int:
+        return (word << by | word >> (width - by)) & mask
+
+    keys = [word & mask for word in key]
+    for step in range(rounds - len(key)):
+        mixed = keys[-3] ^ rotated(keys[-1], width - 3) ^ rotated(keys[-1], width - 4)
+        keys.append((mixed ^ 0xFFFFFFFC ^ (_SIMON_SEQUENCE >> step & 1)) & mask)
+    left, right = index >> width, index & mask
+    while True:
+        for word in keys:
+            left, right = (
+                right,
+                left ^ rotated(right, 1) & rotated(right, 8) ^ rotated(right, 2) ^ word,
+            )
+        if left << width | right <= limit:
+            return left << width | right
+
+
+@host("RandomIndexShuffle", types=INTEGERS, own={"seed": INTEGERS})
+def index_shuffle(index: Tensor, seed: Tensor, max_index: Tensor, *, rounds: int = 4) -> Tensor:
+    shape = _index_shuffle_shape(index, seed, max_index, rounds=rounds)
+    columns = [np.asarray(index), np.asarray(max_index), *np.asarray(seed).astype(np.uint32)]
+    rows = zip(*(np.broadcast_to(x, shape).ravel().tolist() for x in columns), strict=True)
+    results = []
+    for place, limit, *key in rows:
+        if not 0 <= place <= limit:
+            raise invalid(f"the index {place} is not in [0, max_index], which is [0, {limit}].")
+        results.append(limit and _encrypted_index(place, key, limit, rounds))
+    return EagerTensor(np.array(results, index.dtype._numpy).reshape(shape), index.dtype)
+
+
+@index_shuffle.shape
+def _index_shuffle_shape(index: Tensor, seed: Tensor, max_index: Tensor, *, rounds: int) -> Dims:
+    if rounds < 4 or rounds % 2:
+        raise invalid(f"`rounds` must be even and at least 4, but is {rounds}.")
+    merge(dims(seed)[:1], (3,), "the seed's first dimension and the expected one")
+    return broadcast(dims(index), dims(seed)[1:], dims(max_index))
