@@ -19,6 +19,7 @@ from thalweg._api import (  # noqa: F401
     nest,
     random,
     reductions,
+    segments,
     specs,
     windows,
 )

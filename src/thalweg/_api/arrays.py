@@ -10,7 +10,7 @@ from thalweg._api.exports import export
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
-from thalweg._core.errors import InvalidArgumentError, NotBuiltError
+from thalweg._core.errors import InvalidArgumentError
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.sizes import broadcast
@@ -25,6 +25,17 @@ def identity(input: Any, name: Any = None) -> Tensor:
     return raw.Identity(input)
 
 
+@export("identity_n")
+def identity_n(input: Any, name: Any = None) -> list[Tensor]:
+    return list(raw.IdentityN(input, N=len(input)))
+
+
+@export("guarantee_const")
+def guarantee_const(input: Any, name: Any = None) -> Tensor:
+    """The promise that a value never changes is only a hint."""
+    return raw.Identity(input)
+
+
 @export("stop_gradient")
 def stop_gradient(input: Any, name: Any = None) -> Tensor:
     return raw.StopGradient(input)
@@ -33,6 +44,11 @@ def stop_gradient(input: Any, name: Any = None) -> Tensor:
 @export("shape")
 def shape(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
     return raw.Shape(input, out_type=as_dtype(out_type or dtypes.int32))
+
+
+@export("shape_n")
+def shape_n(input: Any, out_type: Any = dtypes.int32, name: Any = None) -> list[Tensor]:
+    return [shape(tensor, out_type) for tensor in input]
 
 
 @export("size")
@@ -117,6 +133,11 @@ def stack(values: Any, axis: int = 0, name: Any = "stack") -> Tensor:
     return raw.Pack(list(values), axis=axis)
 
 
+@export("parallel_stack")
+def parallel_stack(values: Any, name: Any = "parallel_stack") -> Tensor:
+    return stack(values)
+
+
 @export("unstack")
 def unstack(
     value: Any, num: int | None = None, axis: int = 0, name: Any = "unstack"
@@ -146,8 +167,10 @@ def split(
 def pad(
     tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: Any = None
 ) -> Tensor:
+    if mode.upper() in ("REFLECT", "SYMMETRIC"):
+        return raw.MirrorPad(tensor, paddings, mode=mode.upper())
     if mode.upper() != "CONSTANT":
-        raise NotBuiltError(f"tf.pad with mode={mode!r}")
+        raise ValueError(f"`mode` must be CONSTANT, REFLECT or SYMMETRIC, but is {mode!r}.")
     if isinstance(constant_values, int) and constant_values == 0:
         return raw.Pad(tensor, paddings)
     return raw.PadV2(tensor, paddings, constant_values)
@@ -175,9 +198,53 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: Any = None) 
 
 @export("roll")
 def roll(input: Any, shift: Any, axis: Any, name: Any = None) -> Tensor:
-    x, shifts = convert(input), raw.Reshape(cast(convert(shift), dtypes.int32), [-1])
-    axes = np.ravel(axis).tolist()
-    for amount, each in zip(raw.Unpack(shifts, num=len(axes)), axes, strict=True):
-        length = dim_of(x, each)
-        x = raw.GatherV2(x, (raw.Range(0, length, 1) - amount) % raw.Maximum(length, 1), each)
-    return x
+    return raw.Roll(input, shift, axis)
+
+
+@export("reverse_sequence")
+def reverse_sequence(
+    input: Any, seq_lengths: Any, seq_axis: Any = None, batch_axis: Any = None, name: Any = None
+) -> Tensor:
+    if seq_axis is None:
+        raise TypeError("tf.reverse_sequence needs `seq_axis`.")
+    return raw.ReverseSequence(input, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis or 0)
+
+
+@export("meshgrid")
+def meshgrid(*args: Any, indexing: str = "xy", name: Any = "meshgrid") -> list[Tensor]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"`indexing` must be 'xy' or 'ij', but is {indexing!r}.")
+    vectors = [raw.Reshape(values, [-1]) for values in args]
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    sizes = [dim_of(vectors[axis], 0) for axis in axes]
+    return [
+        raw.BroadcastTo(raw.Reshape(vector, [sizes[axis], *[1] * (len(axes) - 1 - axis)]), sizes)
+        for vector, axis in zip(vectors, axes, strict=True)
+    ]
+
+
+@export("space_to_batch", "space_to_batch_nd", "nn.space_to_batch")
+def space_to_batch(input: Any, block_shape: Any, paddings: Any, name: Any = None) -> Tensor:
+    return raw.SpaceToBatchND(input, block_shape, paddings)
+
+
+@export("batch_to_space")
+def batch_to_space(input: Any, block_shape: Any, crops: Any, name: Any = None) -> Tensor:
+    blocks = [block_shape] * 2 if isinstance(block_shape, int) else block_shape
+    return raw.BatchToSpaceND(input, blocks, crops)
+
+
+@export("required_space_to_batch_paddings")
+def required_space_to_batch_paddings(
+    input_shape: Any, block_shape: Any, base_paddings: Any = None, name: Any = None
+) -> tuple[Tensor, Tensor]:
+    """Paddings after which the blocks divide the shape, and the crops that undo the excess."""
+    sizes, blocks = convert(input_shape, dtypes.int32), convert(block_shape, dtypes.int32)
+    sizes.shape.assert_is_compatible_with(blocks.shape.with_rank(1))
+    before = after = nothing = raw.ZerosLike(blocks)
+    if base_paddings is not None:
+        before, after = raw.Unpack(convert(base_paddings, dtypes.int32), num=2, axis=1)
+    excess = -(before + sizes + after) % blocks
+    return raw.Pack([before, after + excess], axis=1), raw.Pack([nothing, excess], axis=1)

@@ -59,6 +59,30 @@ def cast(x: Any, dtype: Any, name: Any = None) -> Tensor:
     return casting.cast(convert(x), as_dtype(dtype))
 
 
+def _within(limit: Any, dtype: dtypes.DType) -> Tensor:
+    """The value of `dtype` that is nearest to `limit`, and no further from zero."""
+    exact = int(limit)
+    if dtype.is_floating:
+        digits = int(dtype._range().nmant) + 1
+        dropped = max(abs(exact).bit_length() - digits, 0)
+        exact = (abs(exact) >> dropped << dropped) * (-1 if exact < 0 else 1)
+        return convert(np.float64(exact), dtype)
+    return convert(np.array(exact, dtype._numpy))
+
+
+@export("saturate_cast", "dtypes.saturate_cast")
+def saturate_cast(value: Any, dtype: Any, name: Any = None) -> Tensor:
+    """Casts after clamping to the range that both dtypes can hold."""
+    x, target = convert(value), as_dtype(dtype)
+    if x.dtype.is_complex and target.is_complex:
+        parts = (saturate_cast(part, target.real_dtype) for part in (raw.Real(x), raw.Imag(x)))
+        return raw.Complex(*parts)
+    x = raw.Real(x) if x.dtype.is_complex else x
+    low = _within(max(int(x.dtype.min), int(target.real_dtype.min)), x.dtype)
+    high = _within(min(int(x.dtype.max), int(target.real_dtype.max)), x.dtype)
+    return cast(raw.Maximum(raw.Minimum(x, high), low), target)
+
+
 @export("bitcast")
 def bitcast(input: Any, type: Any, name: Any = None) -> Tensor:
     return raw.Bitcast(input, type=as_dtype(type))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from thalweg._api.exports import export, export_function
@@ -12,65 +13,65 @@ from thalweg._ops import operators
 from thalweg._ops.elementwise import conjugate
 
 
-def _unary(op: Any) -> Any:
+def unary(op: Any) -> Any:
     def function(x: Any, name: Any = None) -> Tensor:
         return op(x)
 
     return function
 
 
-def _binary(op: Any) -> Any:
+def binary(op: Any) -> Any:
     def function(x: Any, y: Any, name: Any = None) -> Tensor:
         return op(x, y)
 
     return function
 
 
-def _export(make: Any, module: str, table: str, *, top_level: bool = False) -> None:
+def export_ops(make: Any, module: str, table: str, *, top_level: bool = False) -> None:
     """Each entry is a function's name and its op's, or one word if they differ only in style."""
     for entry in table.split():
         name, _, op_name = entry.partition(":")
-        op = getattr(raw, op_name or name.title().replace("_", ""))
+        op = getattr(raw, op_name or "".join(map(str.capitalize, name.split("_"))))
         export_function(make(op), f"{module}.{name}", *([name] if top_level else []))
 
 
-_export(
-    _unary,
+export_ops(
+    unary,
     "math",
     """acos acosh asin asinh atan atanh cos cosh exp floor logical_not negative:Neg round sigmoid
     sign sin sinh sqrt square tan tanh""",
     top_level=True,
 )
-_export(
-    _unary,
+export_ops(
+    unary,
     "math",
-    "ceil erf erfc expm1 is_finite is_inf is_nan log log1p:Log1p reciprocal rint rsqrt",
+    "ceil erf erfc expm1 is_finite is_inf is_nan log log1p reciprocal rint rsqrt",
 )
-_export(
-    _binary,
+export_ops(
+    binary,
     "math",
     """add:AddV2 equal greater greater_equal less less_equal logical_and logical_or maximum minimum
     multiply:Mul not_equal pow subtract:Sub""",
     top_level=True,
 )
-_export(
-    _binary,
+export_ops(
+    binary,
     "math",
     """divide_no_nan:DivNoNan floordiv:FloorDiv floormod:FloorMod mod:FloorMod
     multiply_no_nan:MulNoNan squared_difference""",
 )
-_export(_binary, "bitwise", "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
-_export(_unary, "bitwise", "invert")
-export_function(_unary(raw.Tanh), "nn.tanh")
-export_function(_unary(raw.Sigmoid), "nn.sigmoid")
-export_function(_unary(operators.absolute), "math.abs", "abs")
-export_function(_unary(lambda x: conjugate(convert(x))), "math.conj")
-export_function(_binary(operators.true_divide), "math.divide", "divide", "math.truediv", "truediv")
-export_function(_binary(raw.RealDiv), "realdiv")
-export_function(_binary(raw.TruncateDiv), "truncatediv")
-export_function(_binary(raw.TruncateMod), "truncatemod")
+export_ops(binary, "bitwise", "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
+export_ops(unary, "bitwise", "invert")
+export_function(unary(raw.Tanh), "nn.tanh")
+export_function(unary(raw.Sigmoid), "nn.sigmoid")
+export_function(unary(operators.absolute), "math.abs", "abs")
+export_function(unary(lambda x: conjugate(convert(x))), "math.conj")
+export_function(binary(operators.true_divide), "math.divide", "divide", "math.truediv", "truediv")
+export_function(binary(raw.RealDiv), "realdiv")
+export_function(binary(raw.TruncateDiv), "truncatediv")
+export_function(binary(raw.TruncateMod), "truncatemod")
 export_function(
-    _binary(lambda x, y: raw.LogicalOr(x, y) & ~raw.LogicalAnd(x, y)), "math.logical_xor"
+    binary(lambda x, y: raw.LogicalOr(x, y) & ~raw.LogicalAnd(x, y)), "math.logical_xor"
 )
 
 
@@ -117,3 +118,46 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: Any = 
     clipped = raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min)
     values.shape.assert_is_compatible_with(clipped.shape)
     return clipped
+
+
+@export("math.angle")
+def angle(input: Any, name: Any = None) -> Tensor:
+    x = convert(input)
+    return raw.Angle(x) if x.dtype.is_complex else raw.SelectV2(x < 0, math.pi, raw.ZerosLike(x))
+
+
+@export("math.accumulate_n")
+def accumulate_n(
+    inputs: Any, shape: Any = None, tensor_dtype: Any = None, name: Any = None
+) -> Tensor:
+    total = add_n(inputs)
+    if tensor_dtype is not None and total.dtype != tensor_dtype:
+        raise TypeError(f"`tensor_dtype` is {tensor_dtype}, but the inputs have {total.dtype}.")
+    total.set_shape(shape)
+    return total
+
+
+@export("math.scalar_mul", "scalar_mul")
+def scalar_mul(scalar: Any, x: Any, name: Any = None) -> Tensor:
+    values = convert(x)
+    factor = convert(scalar, values.dtype)
+    if factor.ndim != 0:
+        raise ValueError(f"`scalar` must be a scalar, but has shape {factor.shape}.")
+    return factor * values
+
+
+@export("math.reciprocal_no_nan")
+def reciprocal_no_nan(x: Any, name: Any = None) -> Tensor:
+    return raw.DivNoNan(1, convert(x))
+
+
+@export("math.polyval")
+def polyval(coeffs: Any, x: Any, name: Any = None) -> Tensor:
+    """The first coefficient belongs to the highest power."""
+    if not isinstance(coeffs, list):
+        raise ValueError(f"`coeffs` must be a list, but is a {type(coeffs).__name__}.")
+    point = convert(x)
+    result = convert(coeffs[0], hint=point.dtype) if coeffs else raw.ZerosLike(point)
+    for coefficient in coeffs[1:]:
+        result = result * point + coefficient
+    return result

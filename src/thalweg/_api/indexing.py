@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from thalweg._api.exports import export
+from thalweg._api.exports import export, export_function
 from thalweg._core import dtypes
-from thalweg._core.convert import convert
+from thalweg._core.convert import convert, first_tensor
 from thalweg._core.errors import refuse
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops import operators
+from thalweg._ops.casting import cast
+from thalweg._ops.elementwise import dim_of
 
 
 def _indices(indices: Any) -> Tensor:
@@ -51,14 +53,28 @@ def strided_slice(
     )
 
 
+def _with_batch_coordinates(indices: Tensor, batch_dims: int) -> Tensor:
+    """Puts each index's own place in the batch in front of its coordinates."""
+    if indices.ndim is None or not 0 <= batch_dims < indices.ndim:
+        raise ValueError(f"batch_dims={batch_dims} must be below the rank of {indices!r}.")
+    sizes = [dim_of(indices, axis) for axis in range(indices.ndim - 1)]
+    columns = []
+    for axis in range(batch_dims):
+        places = cast(raw.Range(0, sizes[axis], 1), indices.dtype)
+        along = raw.Reshape(places, [sizes[axis], *[1] * (len(sizes) - axis)])
+        columns.append(raw.BroadcastTo(along, [*sizes, 1]))
+    return raw.ConcatV2([*columns, indices], -1)
+
+
 @export("gather_nd")
 def gather_nd(
     params: Any, indices: Any, batch_dims: int = 0, name: Any = None, bad_indices_policy: str = ""
 ) -> Tensor:
-    refuse(
-        "tf.gather_nd", batch_dims=batch_dims or None, bad_indices_policy=bad_indices_policy or None
-    )
-    return raw.GatherNd(params, _indices(indices))
+    table, places, batch = convert(params), _indices(indices), int(batch_dims)
+    if batch:
+        table.shape[:batch].assert_is_compatible_with(places.shape[:batch])
+        places = _with_batch_coordinates(places, batch)
+    return raw.GatherNd(table, places, bad_indices_policy=bad_indices_policy)
 
 
 @export("boolean_mask")
@@ -69,8 +85,10 @@ def boolean_mask(
 
 
 @export("scatter_nd")
-def scatter_nd(indices: Any, updates: Any, shape: Any, name: Any = None) -> Tensor:
-    return raw.ScatterNd(_indices(indices), updates, shape)
+def scatter_nd(
+    indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: Any = None
+) -> Tensor:
+    return raw.ScatterNd(_indices(indices), updates, shape, bad_indices_policy=bad_indices_policy)
 
 
 @export("tensor_scatter_nd_update")
@@ -78,13 +96,41 @@ def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: Any 
     return raw.TensorScatterUpdate(tensor, _indices(indices), updates)
 
 
-@export("tensor_scatter_nd_add")
-def tensor_scatter_nd_add(tensor: Any, indices: Any, updates: Any, name: Any = None) -> Tensor:
-    return raw.TensorScatterAdd(tensor, _indices(indices), updates)
+def _tensor_scatter(op: Any) -> Any:
+    def function(
+        tensor: Any, indices: Any, updates: Any, bad_indices_policy: str = "", name: Any = None
+    ) -> Tensor:
+        return op(tensor, _indices(indices), updates, bad_indices_policy=bad_indices_policy)
+
+    return function
 
 
-@export("math.unsorted_segment_sum")
-def unsorted_segment_sum(
-    data: Any, segment_ids: Any, num_segments: Any, name: Any = None
-) -> Tensor:
-    return raw.UnsortedSegmentSum(data, _indices(segment_ids), num_segments)
+for _name in ("add", "sub", "min", "max"):
+    _op = getattr(raw, f"TensorScatter{_name.title()}")
+    export_function(_tensor_scatter(_op), f"tensor_scatter_nd_{_name}")
+
+
+@export("unravel_index")
+def unravel_index(indices: Any, dims: Any, name: Any = None) -> Tensor:
+    return raw.UnravelIndex(indices, dims)
+
+
+@export("math.invert_permutation")
+def invert_permutation(x: Any, name: Any = None) -> Tensor:
+    return raw.InvertPermutation(x)
+
+
+@export("dynamic_partition")
+def dynamic_partition(
+    data: Any, partitions: Any, num_partitions: int, name: Any = None
+) -> list[Tensor]:
+    return list(raw.DynamicPartition(data, _indices(partitions), num_partitions=num_partitions))
+
+
+@export("dynamic_stitch")
+def dynamic_stitch(indices: Any, data: Any, name: Any = None) -> Tensor:
+    places, values = [_indices(each) for each in indices], list(data)
+    if not places or len(places) != len(values):
+        raise ValueError(f"Got {len(places)} tensors of indices for {len(values)} of data.")
+    dtype = convert(values[0] if first_tensor(values) is None else first_tensor(values)).dtype
+    return raw.DynamicStitch([*places, *(convert(value, dtype) for value in values)])

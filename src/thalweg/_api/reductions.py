@@ -47,11 +47,17 @@ def _log_sum_exp(x: Tensor, axis: Any, *, keep_dims: bool) -> Tensor:
     return raw.Log(total) + reshape_like(shift, total)
 
 
+def _euclidean_norm(x: Tensor, axis: Any, *, keep_dims: bool) -> Tensor:
+    wide = cast(x, dtypes.float64) if x.dtype.is_integer else widen(x)
+    return cast(raw.Sqrt(raw.Sum(wide * conjugate(wide), axis, keep_dims=keep_dims)), x.dtype)
+
+
 reduce_sum = _reduction(raw.Sum, "math.reduce_sum", "reduce_sum")
 reduce_mean = _reduction(raw.Mean, "math.reduce_mean", "reduce_mean")
 for _name in ("prod", "max", "min", "all", "any"):
     _reduction(getattr(raw, _name.title()), f"math.reduce_{_name}", f"reduce_{_name}")
 _reduction(_log_sum_exp, "math.reduce_logsumexp", "reduce_logsumexp")
+_reduction(_euclidean_norm, "math.reduce_euclidean_norm")
 _reduction(_variance, "math.reduce_variance")
 _reduction(
     lambda *inputs, keep_dims: raw.Sqrt(_variance(*inputs, keep_dims=keep_dims)), "math.reduce_std"
@@ -67,6 +73,12 @@ def count_nonzero(
         reduce_sum(cast(raw.NotEqual(x, zero(x.dtype)), dtypes.int64), axis, keepdims),
         as_dtype(dtype),
     )
+
+
+@export("math.zero_fraction", "nn.zero_fraction")
+def zero_fraction(value: Any, name: Any = None) -> Tensor:
+    size = raw.Size(value, out_type=dtypes.int64)
+    return cast((size - count_nonzero(value)) / size, dtypes.float32)
 
 
 @export("math.argmax", "argmax")
@@ -95,6 +107,13 @@ def cumprod(
     x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: Any = None
 ) -> Tensor:
     return raw.Cumprod(x, axis, exclusive=exclusive, reverse=reverse)
+
+
+@export("math.cumulative_logsumexp")
+def cumulative_logsumexp(
+    x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: Any = None
+) -> Tensor:
+    return raw.CumulativeLogsumexp(x, axis, exclusive=exclusive, reverse=reverse)
 
 
 class TopKV2(NamedTuple):

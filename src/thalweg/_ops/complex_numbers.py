@@ -51,6 +51,11 @@ def conjugate(input: Tensor) -> Tensor:
     return make_complex(real_part(input), -imaginary_part(input))
 
 
+@composite("Angle", types=COMPLEX, returns=_part_type)
+def angle(input: Tensor) -> Tensor:
+    return raw.Atan2(imaginary_part(input), real_part(input))
+
+
 derivative(make_complex, lambda g, *_: real_part(g), lambda g, *_: imaginary_part(g))
 real_part.gradient(lambda call, g: [make_complex(g, 0)])
 imaginary_part.gradient(lambda call, g: [make_complex(0, g)])

@@ -10,13 +10,12 @@ import numpy as np
 from thalweg._core import dtypes, kernel
 from thalweg._core.dtypes import INTEGERS, NUMBERS, int64
 from thalweg._core.errors import invalid
-from thalweg._core.registry import Call, Op, composite, host, known, primitive, raw
-from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, exact, merge, product, show
+from thalweg._core.registry import Call, host, known, primitive, raw
+from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, exact, merge, product
 from thalweg._core.tensor import Array, EagerTensor, Tensor, dims, rank
 from thalweg._ops.casting import cast
-from thalweg._ops.checks import in_range, range_message, require_in_range
-from thalweg._ops.creation import zeros
-from thalweg._ops.elementwise import dim_of, reshape_like, shape_of
+from thalweg._ops.checks import in_range, range_message
+from thalweg._ops.elementwise import dim_of, reshape_like
 from thalweg._ops.movement import inverse
 
 _INDICES = {"indices": INTEGERS}
@@ -94,7 +93,7 @@ def _gather_gradient(call: Call, g: Tensor) -> list[Tensor]:
     params, indices, axis = call.inputs
     batch = call.attrs["batch_dims"]
     if known(axis) == 0:
-        return [reshape_like(segment_sum(g, indices, dim_of(params, 0)), params)]
+        return [reshape_like(raw.UnsortedSegmentSum(g, indices, dim_of(params, 0)), params)]
     at = axis_index(known(axis), rank(params))
     end = at + rank(indices) - batch
     sizes = [dim_of(params, other) for other in range(rank(params))]
@@ -103,12 +102,18 @@ def _gather_gradient(call: Call, g: Tensor) -> list[Tensor]:
     runs = raw.Reshape(raw.Range(0, count, 1), sizes[:batch] + [1] * (end - at))
     segments = cast(indices, int64) + cast(runs, int64) * raw.Cast(sizes[at], DstT=int64)
     order = [*range(batch), *range(at, end), *range(batch, at), *range(end, rank(call.output))]
-    summed = segment_sum(raw.Transpose(g, order), segments, count * sizes[at])
+    summed = raw.UnsortedSegmentSum(raw.Transpose(g, order), segments, count * sizes[at])
     layout = [*range(batch), at, *range(batch, at), *range(at + 1, rank(params))]
     return [raw.Transpose(raw.Reshape(summed, [sizes[a] for a in layout]), inverse(layout))]
 
 
-_UFUNCS = {"AddV2": np.add, "Maximum": np.maximum, "Minimum": np.minimum}
+_UFUNCS = {
+    "AddV2": np.add,
+    "Mul": np.multiply,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "LogicalOr": np.logical_or,
+}
 
 
 @primitive("_Scatter", own=_INDICES)
@@ -160,75 +165,6 @@ def _lower_scatter(
         return kernel.Kernel(axes, (kernel.Store(target, value),), serial)
 
     return kernel.Update(build, starts_from_input=True)
-
-
-def _flat_indices(shape: Dims, indices: Tensor) -> tuple[Tensor, Dims]:
-    """Turns coordinates into positions along one axis, and gives the shape that has that axis."""
-    if not rank(indices) or exact(dims(indices)[-1]) > len(shape):
-        raise invalid(f"indices of shape {show(dims(indices))} do not fit the shape {show(shape)}.")
-    depth = exact(dims(indices)[-1])
-    flat = zeros(dims(indices)[:-1], int64)
-    for axis, coordinate in enumerate(raw.Unpack(cast(indices, int64), num=depth, axis=-1)):
-        require_in_range(f"on axis {axis} of {show(shape)}, indices", coordinate, shape[axis])
-        flat = flat * shape[axis] + coordinate
-    return flat, (product(shape[:depth]), *shape[depth:])
-
-
-@composite("GatherNd", own=_INDICES)
-def gather_nd(params: Tensor, indices: Tensor) -> Tensor:
-    flat, shape = _flat_indices(dims(params), indices)
-    return gather(raw.Reshape(params, shape), flat, 0)
-
-
-gather_nd.gradient(lambda call, g: [raw.ScatterNd(call.inputs[1], g, shape_of(call.inputs[0]))])
-
-
-def _tensor_scatter(name: str, combine: str | None, types: Any) -> Op:
-    @composite(name, own=_INDICES, types=types)
-    def op(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        flat, shape = _flat_indices(dims(tensor), indices)
-        result = scatter(raw.Reshape(tensor, shape), flat, updates, axis=0, combine=combine)
-        return raw.Reshape(result, dims(tensor))
-
-    return op
-
-
-scatter_update = _tensor_scatter("TensorScatterUpdate", None, None)
-scatter_add = _tensor_scatter("TensorScatterAdd", "AddV2", NUMBERS)
-scatter_add.gradient(lambda call, g: [g, None, lambda: gather_nd(g, call.inputs[1])])
-
-
-@scatter_update.gradient
-def _scatter_update_gradient(call: Call, g: Tensor) -> list[Any]:
-    _, indices, updates = call.inputs
-    return [lambda: scatter_update(g, indices, raw.ZerosLike(updates)), None, gather_nd(g, indices)]
-
-
-@composite("ScatterNd", own=_INDICES, static=("shape",), types=NUMBERS)
-def scatter_nd(indices: Tensor, updates: Tensor, shape: Dims) -> Tensor:
-    return scatter_add(zeros(shape, updates.dtype), indices, updates)
-
-
-scatter_nd.gradient(lambda call, g: [None, gather_nd(g, call.inputs[0])])
-
-
-@composite(
-    "UnsortedSegmentSum", own={"segment_ids": INTEGERS}, static=("num_segments",), types=NUMBERS
-)
-def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Dim) -> Tensor:
-    """Data with a negative id is dropped."""
-    require_in_range("segment_ids", segment_ids, num_segments, int64.min)
-    empty = zeros((num_segments, *dims(data)[rank(segment_ids) :]), data.dtype)
-    return scatter(empty, segment_ids, data, axis=0, combine="AddV2")
-
-
-@segment_sum.gradient
-def _segment_sum_gradient(call: Call, g: Tensor) -> list[Tensor]:
-    ids = call.inputs[1]
-    picked = gather(g, raw.Maximum(ids, 0), 0)
-    trailing = raw.Fill([raw.Rank(picked) - raw.Rank(ids)], 1)
-    is_kept = raw.Reshape(ids >= 0, raw.ConcatV2([raw.Shape(ids), trailing], 0))
-    return [raw.SelectV2(is_kept, picked, 0)]
 
 
 @host("Where", types=NUMBERS | dtypes.BOOLEAN, returns=int64)

@@ -199,7 +199,7 @@ def _lower_spread(
     return kernel.select(inside, x(index, inside), value(()))
 
 
-def _checked_paddings(input: Tensor, paddings: Any) -> Any:
+def checked_paddings(input: Tensor, paddings: Any) -> Any:
     is_table = isinstance(paddings, tuple) and len(paddings) == rank(input)
     if not is_table or any(not isinstance(pair, tuple) or len(pair) != 2 for pair in paddings):
         raise invalid(f"the shape {show(dims(input))} needs a pair for each axis, not {paddings}.")
@@ -210,7 +210,7 @@ def _checked_paddings(input: Tensor, paddings: Any) -> Any:
 
 @composite("PadV2", static=("paddings",))
 def pad_with(input: Tensor, paddings: Any, constant_values: Tensor) -> Tensor:
-    pairs = zip(dims(input), _checked_paddings(input, paddings), strict=True)
+    pairs = zip(dims(input), checked_paddings(input, paddings), strict=True)
     sizes = tuple(before + size + after for size, (before, after) in pairs)
     if all(pair == (0, 0) for pair in paddings):
         return input

@@ -1,0 +1,130 @@
+"""Reductions over the rows that share an id."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import INTEGERS, NUMBERS, REALS, DType, int64
+from thalweg._core.errors import invalid
+from thalweg._core.registry import Call, Op, Rule, composite, host, raw
+from thalweg._core.sizes import UNKNOWN, Dim, Dims, merge
+from thalweg._core.tensor import EagerTensor, Tensor, dims, rank
+from thalweg._ops.casting import cast, widen
+from thalweg._ops.checks import require_in_range
+from thalweg._ops.elementwise import conjugate, dim_of
+from thalweg._ops.gather_scatter import gather, scatter
+
+_IDS = {"segment_ids": INTEGERS}
+
+
+def _unsorted(name: str, combine: str, initial: Callable[[DType], Any], types: Any) -> Op:
+    @composite(f"UnsortedSegment{name}", own=_IDS, static=("num_segments",), types=types)
+    def op(data: Tensor, segment_ids: Tensor, num_segments: Dim) -> Tensor:
+        """Data with a negative id is dropped."""
+        require_in_range("segment_ids", segment_ids, num_segments, int64.min)
+        values = widen(data)
+        start = widen(convert(initial(data.dtype), data.dtype))
+        empty = raw.Fill((num_segments, *dims(data)[rank(segment_ids) :]), start)
+        return cast(scatter(empty, segment_ids, values, axis=0, combine=combine), data.dtype)
+
+    return op
+
+
+segment_sum = _unsorted("Sum", "AddV2", lambda dtype: 0, NUMBERS)
+segment_prod = _unsorted("Prod", "Mul", lambda dtype: 1, NUMBERS)
+segment_max = _unsorted("Max", "Maximum", lambda dtype: dtype.min, REALS)
+segment_min = _unsorted("Min", "Minimum", lambda dtype: dtype.max, REALS)
+
+
+def _aligned(leading: Tensor, like: Tensor) -> Tensor:
+    """`leading` with trailing axes added, so that it broadcasts against `like`."""
+    trailing = raw.Fill([raw.Rank(like) - raw.Rank(leading)], 1)
+    return raw.Reshape(leading, raw.ConcatV2([raw.Shape(leading), trailing], 0))
+
+
+def segment_sizes(ids: Tensor, reduced: Tensor) -> Tensor:
+    """How many rows each segment of `reduced` has, ready to broadcast against it."""
+    ones = raw.OnesLike(cast(ids, int64))
+    return _aligned(segment_sum(ones, ids, dim_of(reduced, 0)), reduced)
+
+
+def _for_each_row(call: Call, by_segment: Tensor) -> Tensor:
+    """The value of each row's segment, or zero where the row was dropped."""
+    ids = call.inputs[1]
+    picked = gather(by_segment, raw.Maximum(ids, 0), 0)
+    return raw.SelectV2(_aligned(ids >= 0, picked), picked, 0)
+
+
+@segment_sum.gradient
+def _sum_gradient(call: Call, g: Tensor) -> list[Tensor]:
+    return [_for_each_row(call, g)]
+
+
+@segment_max.gradient
+@segment_min.gradient
+def _extreme_gradient(call: Call, g: Tensor) -> list[Tensor]:
+    """Rows that tie share the gradient equally."""
+    data, ids = call.inputs[:2]
+    is_chosen = raw.Equal(data, _for_each_row(call, call.output))
+    ties = segment_sum(cast(is_chosen, g.dtype), ids, dim_of(g, 0))
+    return [raw.SelectV2(is_chosen, _for_each_row(call, g / raw.Maximum(ties, 1)), 0)]
+
+
+@segment_prod.gradient
+def _product_gradient(call: Call, g: Tensor) -> list[Tensor]:
+    """The product of a segment's other rows, which is zero if any of those is."""
+    data, ids, count = conjugate(call.inputs[0]), call.inputs[1], dim_of(g, 0)
+    is_zero = raw.Equal(data, 0)
+    own_zeros, factors = cast(is_zero, int64), raw.SelectV2(is_zero, 1, data)
+    other_zeros = _for_each_row(call, segment_sum(own_zeros, ids, count)) - own_zeros
+    scaled = _for_each_row(call, g * segment_prod(factors, ids, count)) / factors
+    return [raw.SelectV2(other_zeros > 0, 0, scaled)]
+
+
+def _sorted_shape(data: Tensor, segment_ids: Tensor) -> Dims:
+    if segment_ids._dims is not None:
+        merge(segment_ids._dims, dims(data)[:1] or (0,), "the ids' shape and the number of rows")
+    return (UNKNOWN, *dims(data)[1:])
+
+
+def _sorted(name: str, types: Any, reduce: Rule, gradient: Any) -> None:
+    """The last id gives the result's length, so these run on the host."""
+
+    @host(f"Segment{name}", own=_IDS, types=types)
+    def op(data: EagerTensor, segment_ids: EagerTensor) -> Tensor:
+        _sorted_shape(data, segment_ids)
+        ids = segment_ids._value
+        if (ids < 0).any() or (ids[1:] < ids[:-1]).any():
+            raise invalid("segment ids must be sorted and not negative. Try unsorted_segment_*.")
+        return reduce(data, segment_ids, int(ids[-1]) + 1 if len(ids) else 0)
+
+    op.shape(_sorted_shape)
+    op.gradient(gradient)
+
+
+def _mean(data: Tensor, ids: Tensor, count: int) -> Tensor:
+    total = segment_sum(cast(data, int64) if data.dtype.is_integer else widen(data), ids, count)
+    divide = raw.TruncateDiv if data.dtype.is_integer else raw.RealDiv
+    sizes = cast(raw.Maximum(segment_sizes(ids, total), 1), total.dtype)
+    return cast(divide(total, sizes), data.dtype)
+
+
+def _mean_gradient(call: Call, g: Tensor) -> list[Tensor]:
+    return _sum_gradient(call, g / cast(raw.Maximum(segment_sizes(call.inputs[1], g), 1), g.dtype))
+
+
+def _zero_where_empty(extreme: Op) -> Rule:
+    def reduce(data: Tensor, ids: Tensor, count: int) -> Tensor:
+        result = extreme(data, ids, count)
+        return raw.SelectV2(segment_sizes(ids, result) > 0, result, 0)
+
+    return reduce
+
+
+_sorted("Sum", NUMBERS, segment_sum, _sum_gradient)
+_sorted("Prod", NUMBERS, segment_prod, _product_gradient)
+_sorted("Mean", NUMBERS, _mean, _mean_gradient)
+_sorted("Max", REALS, _zero_where_empty(segment_max), _extreme_gradient)
+_sorted("Min", REALS, _zero_where_empty(segment_min), _extreme_gradient)

@@ -1,0 +1,1 @@
+"""Special functions, computed in float64 from their series and rounded once."""
