@@ -12,7 +12,7 @@ from thalweg._autodiff.custom import custom_gradient
 from thalweg._autodiff.gradient_tape import GradientTape, UnconnectedGradients
 from thalweg._core import context, dtypes, errors, shapes
 from thalweg._core.graph import Graph, Node
-from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, constant_value
+from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
 from thalweg._runtime import names, variables
 from thalweg._runtime.module import Module
 from thalweg._tracing import control_flow, function
@@ -42,7 +42,6 @@ export_all(
         "VariableAggregation": variables.VariableAggregation,
         "VariableSynchronization": variables.VariableSynchronization,
         "autodiff.GradientTape": GradientTape,
-        "compat.v1.Dimension": shapes.Dimension,
         "config.functions_run_eagerly": function.functions_run_eagerly,
         "config.run_functions_eagerly": function.run_functions_eagerly,
         "custom_gradient": custom_gradient,
@@ -83,14 +82,6 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
         return tensor
     value = constant_value(tensor) if isinstance(tensor, Tensor) else None
     return None if value is None else value.copy()[()]
-
-
-@export("compat.v1.placeholder")
-def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
-    graph = context.state.context
-    if not isinstance(graph, Graph):
-        raise RuntimeError("tf.placeholder() is not compatible with eager execution.")
-    return graph.add_parameter(Spec(dtypes.as_dtype(dtype), shapes.as_dims(shape)))
 
 
 @export("autograph.experimental.do_not_convert")

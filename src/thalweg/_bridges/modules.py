@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
-from functools import cache
+from functools import cache, reduce
 from types import ModuleType
 from typing import Any
 
 from thalweg._api.exports import EXPORTS, NAMESPACES
 from thalweg._bridges.importer import install
-from thalweg._core.errors import NotBuiltError
 from thalweg._core.loading import import_package
 
 EXPORTS["install"] = install
@@ -66,7 +65,12 @@ def resolve(prefix: str, name: str) -> Any:
         raise AttributeError(
             f"module 'thalweg{'.' + prefix[:-1] if prefix else ''}' has no attribute {name!r}"
         )
-    raise NotBuiltError(f"tf.{path}")
+    from thalweg._bridges import aliases, unbuilt
+
+    twin = aliases.current_name(path)
+    if twin is None:
+        raise unbuilt.error_for(path)
+    return reduce(getattr, twin.split(".") if twin else (), importlib.import_module("thalweg"))
 
 
 def names_in(prefix: str) -> list[str]:

@@ -9,8 +9,8 @@ from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
-    audio autodiff compat.v1.train data.experimental experimental.dtensor experimental.numpy
-    feature_column image io.gfile lite lookup profiler.experimental queue ragged
+    audio autodiff data.experimental experimental.dtensor experimental.numpy
+    estimator feature_column image io.gfile lite lookup profiler.experimental queue ragged
     saved_model.experimental sets signal sparse summary sysconfig test tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
@@ -22,15 +22,54 @@ _CLASSES = """
 # Keras refers to these while it is imported. Calling one is refused.
 _FUNCTIONS = "sparse.add sparse.maximum sparse.minimum"
 
+_CUSTOM_LOOP = "Train with Keras's `fit`, or with tf.GradientTape and a Keras optimizer."
+_PREPROCESSING = "Use Keras's preprocessing layers, or keras.utils.FeatureSpace."
+_ONE_DEVICE = "Leave the TPU set-up out, and use tf.distribute.get_strategy()."
+_CONVERTER = "Save the model with `model.save`, and convert that file with TensorFlow's converter."
+_FUNCTION = "Ops run eagerly: call them directly, or inside a tf.function."
+_LAYERS = "Keep state in a tf.Variable, a tf.Module or a Keras layer."
+# What to use in place of the names that start like this. The longest match counts.
+_ALTERNATIVES = {
+    "lite": _CONVERTER,
+    "tpu": _ONE_DEVICE,
+    "distribute.TPUStrategy": _ONE_DEVICE,
+    "feature_column": _PREPROCESSING,
+    "estimator": _CUSTOM_LOOP,
+    "compat.v1": "Use the name's successor, outside tf.compat.v1.",
+    "compat.v1.lite": _CONVERTER,
+    "compat.v1.tpu": _ONE_DEVICE,
+    "compat.v1.feature_column": _PREPROCESSING,
+    "compat.v1.estimator": _CUSTOM_LOOP,
+    "compat.v1.train": _CUSTOM_LOOP,
+    "compat.v1.losses": "Use keras.losses.",
+    "compat.v1.metrics": "Use keras.metrics.",
+    "compat.v1.layers": "Use keras.layers.",
+    "compat.v1.Session": _FUNCTION,
+    "compat.v1.InteractiveSession": _FUNCTION,
+    "compat.v1.disable_": _FUNCTION,
+    "compat.v1.get_variable": _LAYERS,
+    "compat.v1.global_variables": _LAYERS,
+    "compat.v1.variable_scope": _LAYERS,
+}
+_VERSION_1_NAMESPACES = "data estimator feature_column io layers lite losses metrics tpu train"
+
+
+def error_for(path: str) -> NotBuiltError:
+    match = max(filter(path.startswith, _ALTERNATIVES), key=len, default=None)
+    return NotBuiltError(f"tf.{path}", *[_ALTERNATIVES[match]] if match else [])
+
 
 def _refusal(path: str) -> Any:
     def refuse(*args: Any, **kwargs: Any) -> None:
-        raise NotBuiltError(f"tf.{path}")
+        raise error_for(path)
 
     return refuse
 
 
-for _path in _NAMESPACES.split():
+for _path in [
+    *_NAMESPACES.split(),
+    *(f"compat.v1.{name}" for name in _VERSION_1_NAMESPACES.split()),
+]:
     namespace(_path)
 for _path in set(_CLASSES.split()) - EXPORTS.keys():
     export(_path)(type(_path.rpartition(".")[2], (), {"__init__": _refusal(_path)}))

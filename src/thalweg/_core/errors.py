@@ -102,10 +102,8 @@ class OperatorNotAllowedInGraphError(TypeError):
 class NotBuiltError(NotImplementedError, AttributeError):
     """A part of TensorFlow that Thalweg lacks. As an AttributeError, it lets `hasattr` say no."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what} is not built in Thalweg yet. docs/compatibility.md lists what exists."
-        )
+    def __init__(self, what: str, advice: str = "docs/compatibility.md lists what exists.") -> None:
+        super().__init__(f"{what} is not built in Thalweg yet. {advice}")
 
 
 class NotDense(TypeError, ValueError):
