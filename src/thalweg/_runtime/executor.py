@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
 # The tier depends on these counts alone, so a seeded program gives the same bits on every run.
 _HOT_CALLS = 8
 _LARGE_ELEMENTS = 1 << 18
+
+
+class _Numbered(threading.local):
+    """The number that this thread's caller gave to the call under way, if it gave one."""
+
+    call: int | None = None
+
+
+_numbered = _Numbered()
 
 
 def _elements(tensors: Sequence[Tensor]) -> int:
@@ -47,18 +57,36 @@ class Executor:
         self.last_use.update(dict.fromkeys(map(id, graph.outputs), len(self.nodes)))
         self._input_ids = [id(tensor) for tensor in graph.inputs]
         self._own_elements = _elements([output for node in self.nodes for output in node.outputs])
-        self._is_compiled = always_compile or _has_loop(graph)
+        self._always_compile = always_compile or _has_loop(graph)
+        self._is_hot = False
         self._calls = 0
         self._sites: dict[tuple[int, settings.Settings], Site] = {}
 
     def _wants_compiling(self, inputs: Sequence[Tensor], options: settings.Settings) -> bool:
         if options.compile == "never" or "specialise" in options.disable:
             return False
-        if not self._is_compiled:
+        if self._always_compile or options.compile == "always":
+            return True
+        if _numbered.call is not None:
+            return _numbered.call >= _HOT_CALLS or self._is_large(inputs)
+        if not self._is_hot:
             self._calls += 1
-            is_large = self._own_elements + _elements(inputs) >= _LARGE_ELEMENTS
-            self._is_compiled = is_large or self._calls > _HOT_CALLS
-        return self._is_compiled or options.compile == "always"
+            self._is_hot = self._calls > _HOT_CALLS or self._is_large(inputs)
+        return self._is_hot
+
+    def _is_large(self, inputs: Sequence[Tensor]) -> bool:
+        return self._own_elements + _elements(inputs) >= _LARGE_ELEMENTS
+
+    def run_numbered(self, inputs: Sequence[Tensor], number: int) -> list[Tensor]:
+        """Runs as if `number` calls had gone before, and so do the graphs that this one calls.
+
+        Tiers differ in the last bit, so threads that race must not choose by a shared count.
+        """
+        outer, _numbered.call = _numbered.call, number
+        try:
+            return self.run(inputs)
+        finally:
+            _numbered.call = outer
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         options = settings.current()
