@@ -1,53 +1,61 @@
-"""Iterators and optional values, and the host ops through which graphs use them."""
+"""Iterators, and the host ops through which graphs use them."""
 
 from __future__ import annotations
 
-import copy
 import threading
-from collections.abc import Hashable, Iterator
+from functools import cached_property
 from typing import Any
 
 from thalweg._core import nest
-from thalweg._core.context import eagerly
-from thalweg._core.convert import convert
-from thalweg._core.dtypes import bool_, variant
-from thalweg._core.errors import OutOfRangeError, invalid
+from thalweg._core.context import eagerly, state
+from thalweg._core.dtypes import variant
+from thalweg._core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    OutOfRangeError,
+)
 from thalweg._core.registry import host
 from thalweg._core.tensor import Spec, Tensor, unwrap, wrap
-from thalweg._tracing.specs import CompositeTensor, TensorSpec, as_value, components
+from thalweg._data.handle import Handle, HandleSpec
+from thalweg._data.optional import Optional
+from thalweg._data.stage import Element, Run, Stage
+from thalweg._data.structure import flat_specs, leaf_specs, structured
 
 
-def specs_of(element: Any) -> Any:
-    return nest.map_structure(lambda x: None if x is None else TensorSpec.from_tensor(x), element)
-
-
-def flat_specs(element_spec: Any) -> tuple[Spec, ...]:
-    return tuple(spec._as_spec() for spec in nest.flatten(element_spec) if spec is not None)
-
-
-def as_element(element_spec: Any, tensors: Any) -> Any:
-    remaining = iter(tensors)
-    return nest.fill(
-        element_spec, (spec and next(remaining) for spec in nest.flatten(element_spec))
-    )
-
-
-class _Cursor:
+class Cursor:
     """A pass over a dataset's elements, which threads may share."""
 
-    def __init__(self, elements: Iterator[Any]) -> None:
-        self._elements = elements
-        self._lock = threading.Lock()
+    def __init__(self, stage: Stage) -> None:
+        with eagerly():
+            self._items = stage.elements(Run())
+        self._lock = threading.RLock()
+        self._is_interrupted = False
 
-    def advance(self) -> list[Tensor] | None:
+    def advance(self) -> Element | None:
         with self._lock, eagerly():
-            element = next(self._elements, self)
-        return None if element is self else components(element)
+            # An exception ends the generators that it passes through, which must not look like
+            # the end of the data.
+            if self._is_interrupted:
+                reason = "the iterator was interrupted by an exception. Make a new one."
+                raise FailedPreconditionError(None, None, reason)
+            self._is_interrupted = True
+            item = next(self._items, None)
+            self._is_interrupted = False
+        if isinstance(item, OpError):
+            raise for_consumer(item) from item.__cause__
+        return item
+
+
+def for_consumer(error: OpError) -> OpError:
+    """A copy that keeps the failed op's name and line, and cannot pass for the end of the data."""
+    kind = InvalidArgumentError if isinstance(error, OutOfRangeError) else type(error)
+    return kind(None, None, error.message)
 
 
 @host("MakeIterator", types={variant}, stateful="writes")
 def make_iterator(dataset: Tensor) -> Tensor:
-    return wrap(_Cursor(unwrap(dataset)()))
+    return wrap(Cursor(unwrap(dataset)))
 
 
 @host("IteratorGetNextAsOptional", types={variant}, stateful="writes")
@@ -65,83 +73,26 @@ def next_element(iterator: Tensor, *, specs: tuple[Spec, ...]) -> Any:
     return tensors
 
 
-@host("OptionalNone", returns=variant)
-def optional_none() -> Tensor:
-    return wrap(None)
-
-
-@host("OptionalFromValue", many="components", own={"components": None}, returns=variant)
-def optional_from_value(components: list[Tensor]) -> Tensor:
-    return wrap(components)
-
-
-@host("OptionalHasValue", types={variant}, returns=bool_)
-def optional_has_value(optional: Tensor) -> Tensor:
-    return convert(unwrap(optional) is not None)
-
-
-@host("OptionalGetValue", types={variant}, count=lambda attrs: len(attrs["specs"]))
-def optional_get_value(optional: Tensor, *, specs: tuple[Spec, ...]) -> Any:
-    if unwrap(optional) is None:
-        raise invalid("the optional has no value.")
-    return unwrap(optional)
-
-
-for _op in (make_iterator, next_optional, optional_none, optional_from_value, optional_has_value):
-    _op.shape(lambda *inputs: ())
-for _op in (next_element, optional_get_value):
-    _op.shape(lambda handle, specs: specs)
-
-
-class Handle(CompositeTensor):
-    """A variant tensor, and the structure of the elements that can be had from it."""
-
-    def __init__(self, handle: Tensor, element_spec: Any) -> None:
-        self._handle = handle
-        self._element_spec = element_spec
-
-    @property
-    def element_spec(self) -> Any:
-        return self._element_spec
-
-    def _components(self) -> list[Tensor]:
-        return [self._handle]
-
-    def _with_components(self, components: Iterator[Tensor]) -> Any:
-        other = copy.copy(self)
-        other._handle = next(components)
-        return other
-
-    def _trace_key(self) -> Hashable:
-        return type(self).__name__, repr(self._element_spec)
-
-
-class Optional(Handle):
-    """A value that may be absent."""
-
-    @staticmethod
-    def empty(element_spec: Any) -> Optional:
-        return Optional(optional_none(), element_spec)
-
-    @staticmethod
-    def from_value(value: Any) -> Optional:
-        element = nest.map_structure(as_value, value)
-        return Optional(optional_from_value(components(element)), specs_of(element))
-
-    def has_value(self, name: str | None = None) -> Tensor:
-        return optional_has_value(self._handle)
-
-    def get_value(self, name: str | None = None) -> Any:
-        tensors = optional_get_value(self._handle, specs=flat_specs(self._element_spec))
-        return as_element(self._element_spec, tensors)
+make_iterator.shape(lambda dataset: ())
+next_optional.shape(lambda iterator: ())
+next_element.shape(lambda iterator, specs: specs)
 
 
 class DatasetIterator(Handle):
+    """A position in a dataset. It may be passed to a `tf.function`, or made in one."""
+
+    @cached_property
+    def _type_spec(self) -> IteratorSpec:
+        return IteratorSpec(self._element_spec)
+
+    @cached_property
+    def _flat_specs(self) -> tuple[Spec, ...]:
+        return flat_specs(self._element_spec)
+
     def __iter__(self) -> DatasetIterator:
         return self
 
-    def _traced_iterator(self) -> DatasetIterator:
-        return self
+    _traced_iterator = __iter__
 
     def __next__(self) -> Any:
         try:
@@ -152,8 +103,35 @@ class DatasetIterator(Handle):
     next = __next__
 
     def get_next(self) -> Any:
-        tensors = next_element(self._handle, specs=flat_specs(self._element_spec))
-        return as_element(self._element_spec, tensors)
+        return structured(self._element_spec, next_element(self._handle, specs=self._flat_specs))
 
     def get_next_as_optional(self) -> Optional:
         return Optional(next_optional(self._handle), self._element_spec)
+
+
+class IteratorSpec(HandleSpec):
+    """The type of an iterator."""
+
+    value_type = DatasetIterator
+
+
+class NumpyIterator:
+    """Gives a dataset's elements with NumPy arrays in place of tensors."""
+
+    def __init__(self, dataset: Any) -> None:
+        if not state.context.is_eager:
+            raise RuntimeError("`as_numpy_iterator` cannot be used inside a tf.function.")
+        for spec in leaf_specs(dataset.element_spec):
+            if isinstance(spec, HandleSpec):
+                raise TypeError(f"`as_numpy_iterator` cannot turn {spec} into arrays.")
+        self._iterator = iter(dataset)
+
+    def __iter__(self) -> NumpyIterator:
+        return self
+
+    def __next__(self) -> Any:
+        return nest.map_structure(
+            lambda leaf: leaf.numpy() if hasattr(leaf, "numpy") else leaf, next(self._iterator)
+        )
+
+    next = __next__

@@ -1,9 +1,9 @@
-"""`tf.data.Options`. With one worker and one order of elements, all of them are hints."""
+"""`tf.data.Options`. Elements always come in one order, so every option is only a hint."""
 
 from __future__ import annotations
 
 import enum
-from types import SimpleNamespace
+from typing import Any, ClassVar, Self
 
 
 class AutoShardPolicy(enum.IntEnum):
@@ -14,17 +14,92 @@ class AutoShardPolicy(enum.IntEnum):
     HINT = 3
 
 
+class AutotuneAlgorithm(enum.Enum):
+    DEFAULT = 0
+    HILL_CLIMB = 1
+    GRADIENT_DESCENT = 2
+    MAX_PARALLELISM = 3
+    STAGE_BASED = 4
+
+
 class ExternalStatePolicy(enum.Enum):
     WARN = 0
     IGNORE = 1
     FAIL = 2
 
 
-class Options:
+def _unset(names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split())
+
+
+class _Group:
+    """A fixed set of named settings. A default that is a class stands for a group within."""
+
+    _DEFAULTS: ClassVar[dict[str, Any]]
+    _ALIASES: ClassVar[dict[str, str]] = {}
+
     def __init__(self) -> None:
-        self.deterministic: bool | None = None
-        self.experimental_external_state_policy: ExternalStatePolicy | None = None
-        self.autotune = SimpleNamespace()
-        self.threading = SimpleNamespace()
-        self.experimental_optimization = SimpleNamespace()
-        self.experimental_distribute = SimpleNamespace(auto_shard_policy=AutoShardPolicy.AUTO)
+        for name, default in self._DEFAULTS.items():
+            setattr(self, name, default() if isinstance(default, type) else default)
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, self._ALIASES.get(name, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        name = self._ALIASES.get(name, name)
+        if name not in self._DEFAULTS:
+            known = ", ".join(self._DEFAULTS)
+            raise AttributeError(f"{type(self).__name__} has no option `{name}`. It has: {known}.")
+        vars(self)[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def merge(self, options: Self) -> Self:
+        """A copy, in which whatever `options` sets takes precedence."""
+        merged = type(self)()
+        for name, default in self._DEFAULTS.items():
+            own, given = getattr(self, name), getattr(options, name)
+            if isinstance(own, _Group):
+                setattr(merged, name, own.merge(given))
+            else:
+                setattr(merged, name, own if given == default else given)
+        return merged
+
+
+class AutotuneOptions(_Group):
+    _DEFAULTS = _unset(
+        "autotune_algorithm cpu_budget enabled initial_parallelism min_parallelism ram_budget"
+    )
+
+
+class DistributeOptions(_Group):
+    _DEFAULTS = _unset("num_devices") | {"auto_shard_policy": AutoShardPolicy.AUTO}
+
+
+class OptimizationOptions(_Group):
+    _DEFAULTS = _unset("""
+        apply_default_optimizations filter_fusion filter_parallelization inject_prefetch
+        map_and_batch_fusion map_and_filter_fusion map_fusion map_parallelization noop_elimination
+        parallel_batch seq_interleave_prefetch shuffle_and_repeat_fusion
+    """)
+
+
+class ThreadingOptions(_Group):
+    _DEFAULTS = _unset("max_intra_op_parallelism private_threadpool_size")
+
+
+class Options(_Group):
+    _DEFAULTS = _unset("""
+        dataset_name deterministic experimental_external_state_policy experimental_slack
+        experimental_symbolic_checkpoint experimental_warm_start framework_type
+    """) | {
+        "autotune": AutotuneOptions,
+        "experimental_distribute": DistributeOptions,
+        "experimental_optimization": OptimizationOptions,
+        "threading": ThreadingOptions,
+    }
+    _ALIASES: ClassVar[dict[str, str]] = {
+        "experimental_deterministic": "deterministic",
+        "experimental_threading": "threading",
+    }
