@@ -13,7 +13,7 @@ from thalweg._core.errors import NotDense
 _Exported = TypeVar("_Exported")
 EXPORTS: dict[str, Any] = {}
 NAMESPACES: set[str] = set()
-_OVERLOADS: dict[Any, list[Callable[..., Any]]] = {}
+OVERLOADS: dict[str, list[Callable[..., Any]]] = {}
 
 
 def namespace(path: str) -> None:
@@ -22,7 +22,7 @@ def namespace(path: str) -> None:
         path = path.rpartition(".")[0]
 
 
-def _overloadable(value: Any) -> Any:
+def _overloadable(value: Any, paths: tuple[str, ...]) -> Any:
     """Dense arguments pay nothing: the overloads are tried only once a conversion has failed."""
     if not isinstance(value, FunctionType):
         return value
@@ -32,7 +32,7 @@ def _overloadable(value: Any) -> Any:
         try:
             return value(*args, **kwargs)
         except NotDense:
-            for candidate in _OVERLOADS.get(function, ()):
+            for candidate in (each for path in paths for each in OVERLOADS.get(path, ())):
                 result = candidate(*args, **kwargs)
                 if result is not NotImplemented:
                     return result
@@ -45,11 +45,12 @@ def overload(*paths: str) -> Callable[[_Exported], _Exported]:
     """Extends exported functions to ragged or sparse arguments.
 
     The overload gets the user's arguments, and returns NotImplemented if they are not its kind.
+    One path stands for all the names that a function was exported under together.
     """
 
     def register(candidate: Any) -> Any:
         for path in paths:
-            _OVERLOADS.setdefault(EXPORTS[path], []).append(candidate)
+            OVERLOADS.setdefault(path, []).append(candidate)
         return candidate
 
     return register
@@ -57,7 +58,7 @@ def overload(*paths: str) -> Callable[[_Exported], _Exported]:
 
 def export(*paths: str) -> Callable[[_Exported], _Exported]:
     def register(value: _Exported) -> _Exported:
-        export_all(dict.fromkeys(paths, _overloadable(value)))
+        export_all(dict.fromkeys(paths, _overloadable(value, paths)))
         return value
 
     return register

@@ -14,11 +14,15 @@ from thalweg._core.registry import raw
 from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, constant_value
 from thalweg._data.dataset import DatasetV2
 from thalweg._runtime import trackable
+from thalweg._structures.ragged import RaggedTensor
+from thalweg._structures.sparse import SparseTensor
 from thalweg._tracing.control_flow import cond
 from thalweg._tracing.specs import CompositeTensor
 
 # Keras recognises tensors and datasets by their class's name and module.
 Tensor.__module__ = "tensorflow.python.framework.tensor"
+RaggedTensor.__module__ = "tensorflow.python.ops.ragged.ragged_tensor"
+SparseTensor.__module__ = "tensorflow.python.framework.sparse_tensor"
 DatasetV2.__module__ = "tensorflow.python.data.ops.dataset_ops"
 
 
@@ -79,7 +83,9 @@ export_all(
         ),
         # Every op is deterministic here. Saying so would only make Keras turn jit_compile off.
         "python.framework.config.is_op_determinism_enabled": lambda: False,
+        "python.framework.sparse_tensor.SparseTensor": SparseTensor,
         "python.framework.tensor.Tensor": Tensor,
+        "python.ops.ragged.ragged_tensor.RaggedTensor": RaggedTensor,
         "python.ops.math_ops.is_nan": lambda x, name=None: raw.IsNan(x),
         "python.trackable.data_structures.ListWrapper": ListWrapper,
         "python.trackable.data_structures._DictWrapper": _DictWrapper,

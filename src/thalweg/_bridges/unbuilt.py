@@ -15,7 +15,7 @@ _NAMESPACES = """
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
 _CLASSES = """
-    IndexedSlices RaggedTensor RaggedTensorSpec SparseTensor SparseTensorSpec
+    IndexedSlices
     distribute.DistributedDataset distribute.DistributedIterator distribute.DistributedValues
     distribute.MirroredStrategy distribute.MultiWorkerMirroredStrategy distribute.TPUStrategy
 """

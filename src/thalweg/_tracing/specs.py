@@ -8,6 +8,7 @@ from typing import Any
 from thalweg._core import dtypes, nest
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
+from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, spec_of
 from thalweg._ops import control
@@ -40,6 +41,23 @@ class TypeSpec:
     def _unbatch(self) -> TypeSpec:
         """The type of one row of such a value."""
         raise TypeError(f"Values of {self} cannot be unbatched.")
+
+    def _pieces(self, value: Any) -> list[Tensor]:
+        """Tensors that, each concatenated with those of other values, describe their stack."""
+        raise TypeError(f"Values of {self} cannot be batched.")
+
+    def _from_pieces(self, joined: Sequence[Tensor]) -> Any:
+        """The stack of the values whose pieces were concatenated."""
+        raise NotImplementedError
+
+    def _stack(self, values: Sequence[Any]) -> Any:
+        """One or more values of this type, as one value of the type `_batch` gives."""
+        columns = zip(*map(self._pieces, values), strict=True)
+        return self._from_pieces([raw.ConcatV2(column, 0) for column in columns])
+
+    def _unstack(self, value: Any) -> list[Any]:
+        """The rows of an eager value of this type."""
+        return [value[row] for row in range(value.shape[0])]
 
     def is_compatible_with(self, spec_or_value: Any) -> bool:
         """Whether some value has both types."""
@@ -187,6 +205,9 @@ class TensorSpec(TypeSpec):
 
     def _unbatch(self) -> TensorSpec:
         return TensorSpec(row_shape(self._shape), self.dtype)
+
+    def _stack(self, values: Sequence[Any]) -> Tensor:
+        return raw.Pack(values)
 
     def __repr__(self) -> str:
         return f"TensorSpec(shape={self._shape}, dtype={self.dtype!r}, name={self.name!r})"

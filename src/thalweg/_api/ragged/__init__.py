@@ -1,0 +1,1 @@
+"""`tf.ragged`, and the overloads that let dense functions take ragged tensors."""

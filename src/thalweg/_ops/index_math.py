@@ -1,0 +1,89 @@
+"""Index arithmetic that ragged and sparse tensors share.
+
+It works on tensors alone, so it is right eagerly, in a graph and inside a composite.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thalweg._core.context import state
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import DType, int64
+from thalweg._core.errors import invalid
+from thalweg._core.registry import raw
+from thalweg._core.tensor import Tensor, constant_value
+from thalweg._ops.casting import cast
+from thalweg._ops.elementwise import dim_of
+
+
+def as_index(value: Any, dtype: DType = int64) -> Tensor:
+    tensor = convert(value, hint=dtype)
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"Expected integers, but got {tensor!r}.")
+    return cast(tensor, dtype)
+
+
+def static_int(value: Any) -> int | None:
+    """An integer or a scalar tensor as an int, if its value is known."""
+    known = constant_value(value) if isinstance(value, Tensor) else value
+    return None if known is None else int(known)
+
+
+def length(tensor: Tensor, axis: int = 0, dtype: DType = int64) -> Tensor:
+    return as_index(dim_of(tensor, axis), dtype)
+
+
+def count_to(limit: Any, dtype: DType = int64) -> Tensor:
+    return raw.Range(0, as_index(limit, dtype), 1)
+
+
+def take(tensor: Tensor, positions: Any, axis: int = 0) -> Tensor:
+    return raw.GatherV2(tensor, as_index(positions), axis)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    return raw.Reshape(raw.Where(mask), [-1])
+
+
+def largest(numbers: Tensor) -> Tensor:
+    """The greatest of some integers and 0."""
+    return raw.Maximum(raw.Max(raw.Reshape(numbers, [-1]), 0), 0)
+
+
+def along_rows(vector: Tensor, like: Tensor) -> Tensor:
+    """One entry for each row of `like`, ready to broadcast against it."""
+    ones = raw.Fill([raw.Rank(like) - 1], 1)
+    return raw.Reshape(vector, raw.ConcatV2([raw.Shape(vector), ones], 0))
+
+
+def reshape_outer(tensor: Tensor, old_axes: int, sizes: list[Any]) -> Tensor:
+    """Gives the first `old_axes` axes the shape `sizes`."""
+    inner = raw.Shape(tensor, out_type=int64)[old_axes:]
+    return raw.Reshape(tensor, raw.ConcatV2([as_index(list(map(as_index, sizes))), inner], 0))
+
+
+def lengths_to_splits(lengths: Tensor) -> Tensor:
+    return raw.ConcatV2([[0], raw.Cumsum(lengths, 0)], 0)
+
+
+def ids_to_lengths(ids: Tensor, count: Any) -> Tensor:
+    """How often each of `count` ids occurs."""
+    return raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, count)
+
+
+def splits_to_ids(splits: Tensor, total: Any = None) -> Tensor:
+    """The row of each value. A `total` that comes from a shape lets this compile."""
+    total = splits[-1] if total is None else total
+    # A mark where each row ends, summed up, counts the rows before each value.
+    return raw.Cumsum(ids_to_lengths(splits[1:], total + 1), 0)[:-1]
+
+
+def ensure(condition: Tensor, message: str) -> None:
+    """Outside composites: an InvalidArgumentError, now or in the graph, unless all of it holds."""
+    known = constant_value(condition)
+    if known is not None and known.all():
+        return
+    if state.context.is_eager:
+        raise invalid(message)
+    raw.Assert(raw.All(raw.Reshape(condition, [-1]), 0), [message])

@@ -1,0 +1,1 @@
+"""Ragged and sparse tensors: objects made of dense tensors, which pass through graphs as those."""
