@@ -1,0 +1,1 @@
+"""Strings, and what mostly holds them: tables, crosses, decoders and printing."""
