@@ -83,7 +83,9 @@ class QueueBase:
     def _components(self, vals: Any) -> list[Tensor]:
         if isinstance(vals, dict) or self.names:
             if not isinstance(vals, dict) or sorted(vals) != sorted(self.names or ()):
-                raise ValueError(f"A dict goes with a queue that has its keys as `names`: {self.names}.")
+                raise ValueError(
+                    f"A dict goes with a queue that has its keys as `names`: {self.names}."
+                )
             vals = [vals[name] for name in self.names or ()]
         listed = _listed(vals)
         if len(listed) != len(self.dtypes):

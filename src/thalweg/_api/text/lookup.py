@@ -60,7 +60,12 @@ class _Typed(Trackable):
 @export("lookup.KeyValueTensorInitializer")
 class KeyValueTensorInitializer(_Typed):
     def __init__(
-        self, keys: Any, values: Any, key_dtype: Any = None, value_dtype: Any = None, name: Any = None
+        self,
+        keys: Any,
+        values: Any,
+        key_dtype: Any = None,
+        value_dtype: Any = None,
+        name: Any = None,
     ) -> None:
         self._keys, self._values = _lifted(keys, key_dtype), _lifted(values, value_dtype)
         super().__init__(self._keys.dtype, self._values.dtype)
@@ -84,7 +89,9 @@ def _check_index(part: str, index: int, dtype: DType) -> None:
     if index == LINE_NUMBER and dtype is not int64:
         raise ValueError(f"`{part}_dtype` must be int64 for LINE_NUMBER, but is {dtype.name}.")
     if index == WHOLE_LINE and not (dtype.is_integer or dtype is string):
-        raise ValueError(f"`{part}_dtype` is {dtype.name}, but a WHOLE_LINE is a string or integer.")
+        raise ValueError(
+            f"`{part}_dtype` is {dtype.name}, but a WHOLE_LINE is a string or integer."
+        )
 
 
 @export("lookup.TextFileInitializer")
@@ -215,7 +222,9 @@ class StaticVocabularyTable(_Table):
         experimental_is_anonymous: bool = False,
     ) -> None:
         if num_oov_buckets <= 0:
-            raise ValueError("`num_oov_buckets` must be positive. Without any, use StaticHashTable.")
+            raise ValueError(
+                "`num_oov_buckets` must be positive. Without any, use StaticHashTable."
+            )
         stored = initializer.key_dtype if initializer else None
         super().__init__(lookup_key_dtype or stored or string, int64)
         if not (self.key_dtype.is_integer or self.key_dtype is string):
@@ -285,10 +294,14 @@ class MutableHashTable(_MutableTable):
         self._checkpoint = checkpoint
         with eagerly():
             self.resource_handle = raw.MutableHashTableOfTensorsV2(
-                key_dtype=self.key_dtype, value_dtype=self.value_dtype, value_shape=self._value_shape
+                key_dtype=self.key_dtype,
+                value_dtype=self.value_dtype,
+                value_shape=self._value_shape,
             )
 
-    def lookup(self, keys: Any, dynamic_default_values: Any = None, name: Any = None) -> Any:
+    def lookup(  # type: ignore[override]
+        self, keys: Any, dynamic_default_values: Any = None, name: Any = None
+    ) -> Any:
         default = self._default_value if dynamic_default_values is None else dynamic_default_values
         return self._each(keys, lambda dense: self._find(dense, convert(default, self.value_dtype)))
 

@@ -107,7 +107,9 @@ def reduce_join(
 def unsorted_segment_join(
     inputs: Any, segment_ids: Any, num_segments: Any, separator: str = "", name: Any = None
 ) -> Tensor:
-    return raw.UnsortedSegmentJoin(as_strings(inputs), segment_ids, num_segments, separator=separator)
+    return raw.UnsortedSegmentJoin(
+        as_strings(inputs), segment_ids, num_segments, separator=separator
+    )
 
 
 @export("strings.to_hash_bucket")

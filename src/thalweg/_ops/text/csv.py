@@ -66,13 +66,14 @@ def csv_rows(
     *,
     field_delim: str | bytes = ",",
     use_quote_delim: bool = True,
+    encoding: str = "utf-8",
 ) -> Iterator[tuple[int, list[bytes]]]:
     """The fields of each record in a file, with the number of the line that it starts on.
 
     Blank lines are skipped, except in a file of one column, where they are missing values.
     """
     delimiter = _delimiter(field_delim)
-    pieces = lines_with_ends(path, compression)
+    pieces = lines_with_ends(path, compression, encoding)
     lines = enumerate((line for piece in pieces for line in piece.splitlines(keepends=True)), 1)
     width = 0
     for number, record in lines:

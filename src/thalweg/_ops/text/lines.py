@@ -58,10 +58,15 @@ def open_bytes(path: Any, compression: str = "") -> Iterator[io.BufferedIOBase]:
             ) from None
 
 
-def lines_with_ends(path: Any, compression: str = "") -> Iterator[bytes]:
-    """The file, cut after each line feed, without a byte order mark."""
+def lines_with_ends(path: Any, compression: str = "", encoding: str = "utf-8") -> Iterator[bytes]:
+    """The file, cut after each line feed, without a byte order mark.
+
+    UTF-8 passes through unchecked, as any bytes do in TensorFlow. Other encodings become UTF-8.
+    """
     with open_bytes(path, compression) as file:
-        first = file.readline().removeprefix(codecs.BOM_UTF8)
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        lines = iter(file) if is_utf8 else _recoded(file, encoding, path)
+        first = next(lines, b"").removeprefix(codecs.BOM_UTF8)
         if first.startswith(_WIDE_MARKS):
             raise invalid(f"{place(path, 1)}: the file is UTF-16 or UTF-32. Save it as UTF-8.")
         if first.startswith(_GZIP_MARK):
@@ -69,7 +74,18 @@ def lines_with_ends(path: Any, compression: str = "") -> Iterator[bytes]:
             raise invalid(f"{place(path, 1)}: the file is compressed. {advice}")
         if first:
             yield first
-        yield from file
+        yield from lines
+
+
+def _recoded(file: Any, encoding: str, path: Any) -> Iterator[bytes]:
+    done = 0
+    try:
+        # Escapes put off the error from a block of the file to the line that has the fault.
+        for line in io.TextIOWrapper(file, encoding, "surrogateescape", newline="\n"):
+            yield line.encode()
+            done += 1
+    except UnicodeError:
+        raise invalid(f"{place(path, done + 1)}: the text is not {encoding}.") from None
 
 
 def read_lines(path: Any, compression: str = "") -> Iterator[bytes]:

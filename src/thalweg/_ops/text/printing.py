@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import sys
 from collections.abc import Callable
@@ -17,11 +16,7 @@ from thalweg._core.tensor import Array, EagerTensor, Tensor, wrap
 from thalweg._ops.files import accessing
 from thalweg._ops.text.elements import STRINGS, check_choice, encoded, scalar
 
-LOG_LEVELS = {
-    "log(info)": logging.INFO,
-    "log(warning)": logging.WARNING,
-    "log(error)": logging.ERROR,
-}
+_STREAMS = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")
 _ESCAPES = {b"\n": b"n", b"\r": b"r", b"\t": b"t", b'"': b'"', b"'": b"'", b"\\": b"\\"}
 
 
@@ -94,12 +89,10 @@ def print_v2(input: Tensor, *, output_stream: str = "stderr", end: str = "\n") -
         with accessing(output_stream) as path, open(path, "ab") as file:
             file.write(message + encoded(end))
         return
-    check_choice("output_stream", output_stream, ["stdout", "stderr", *LOG_LEVELS])
-    text = message.decode(errors="backslashreplace")
-    if output_stream in LOG_LEVELS:
-        logging.getLogger("tensorflow").log(LOG_LEVELS[output_stream], "%s", text)
-    else:
-        print(text, end=end, file=getattr(sys, output_stream), flush=True)
+    check_choice("output_stream", output_stream, _STREAMS)
+    # TensorFlow's own log goes to standard error, whatever Python's logging is set to.
+    stream = sys.stdout if output_stream == "stdout" else sys.stderr
+    print(message.decode(errors="backslashreplace"), end=end, file=stream, flush=True)
 
 
 print_v2.shape(lambda input, **attrs: ())
