@@ -84,7 +84,8 @@ def to_array(value: Any, dtype: DType | None) -> tuple[Array, DType]:
         value = value.value
     typed = hasattr(value, "__array__")
     try:
-        array = np.asarray(value)
+        # NumPy would pad every string to the longest, and decode bytes as ASCII.
+        array = np.asarray(value, object if isinstance(_first(value), str | bytes) else None)
     except ValueError:
         raise ValueError("Can't convert non-rectangular Python sequence to Tensor.") from None
     if array.dtype.kind in "OSU":
@@ -102,11 +103,15 @@ def to_array(value: Any, dtype: DType | None) -> tuple[Array, DType]:
         return array.astype(target._numpy, order="C"), target
 
 
+def _first(value: Any) -> Any:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value
+
+
 def _python_dtype(value: Any, array: Array) -> DType:
     """Python's floats become float32 and its ints int32, but NumPy's keep their type."""
-    first = value
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
+    first = _first(value)
     if isinstance(first, np.ndarray | np.generic) and first.dtype == array.dtype:
         return as_dtype(array.dtype)
     if array.dtype.kind == "f":
@@ -124,6 +129,8 @@ def _from_objects(objects: Array, dtype: DType | None) -> tuple[Array, DType]:
             raise TypeError(f"Cannot convert strings to a tensor of dtype {dtype.name}.")
         encoded = [item.encode() if isinstance(item, str) else bytes(item) for item in objects.flat]
         return np.array(encoded, object).reshape(objects.shape), dtypes.string
+    if any(isinstance(item, list | tuple) for item in objects.flat):
+        raise ValueError("Can't convert non-rectangular Python sequence to Tensor.")
     if any(is_text):
         raise ValueError("Can't convert Python sequence with mixed types to Tensor.")
     for item in objects.flat:

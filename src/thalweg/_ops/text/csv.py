@@ -162,6 +162,9 @@ def decode_csv(
             fields = _fields(record.removeprefix(codecs.BOM_UTF8), delimiter, use_quote_delim)
         except ValueError as error:
             raise invalid(f"in record {number}, {error}: {excerpt(record)}") from None
+        if not record.rstrip(b"\r\n"):
+            expected = f"Expect {len(record_defaults)} fields but have 0 in record {number}"
+            raise invalid(f"{expected}, which is blank. Filter out the blank lines.")
         rows.append(reader.values(fields, f"record {number}"))
     return [
         tensor_of([row[at] for row in rows], default.dtype, dims(records))

@@ -17,6 +17,7 @@ from thalweg._ops.text.elements import (
     check_choice,
     each_element,
     elements,
+    excerpt,
     mapped,
     rows_of,
     tensor_of,
@@ -70,8 +71,9 @@ class _Decoder:
             order_mark = "\ufeff".encode(encoding)
         body = data.removeprefix(order_mark)
         text = body.decode(encoding, "thalweg.mark")
-        if self._is_strict and _MARK.search(text):
-            raise invalid(f"Invalid formatting on input string: {data[:80]!r} is not {encoding}.")
+        if self._is_strict and self._unwanted.search(text):
+            fault = f"is not {encoding}" if _MARK.search(text) else "has a control character"
+            raise invalid(f"Invalid formatting on input string: {excerpt(data)} {fault}.")
         return text, encoding, len(data) - len(body)
 
     def text(self, data: bytes) -> str:
