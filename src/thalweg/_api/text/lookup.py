@@ -15,7 +15,8 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import EagerTensor, Tensor, constant_value
 from thalweg._ops.tables import LINE_NUMBER, WHOLE_LINE
 from thalweg._runtime.trackable import Trackable
-from thalweg._tracing.specs import CompositeTensor
+from thalweg._structures.ragged import RaggedTensor
+from thalweg._structures.sparse import SparseTensor
 
 
 def _lifted(value: Any, dtype: Any = None) -> Tensor:
@@ -155,8 +156,8 @@ class _Table(_Typed):
         return tensor
 
     def _each(self, keys: Any, find: Callable[[Tensor], Tensor]) -> Any:
-        if isinstance(keys, CompositeTensor) and hasattr(keys, "with_values"):
-            return keys.with_values(self._each(keys.values, find))  # type: ignore[attr-defined]
+        if isinstance(keys, RaggedTensor | SparseTensor):
+            return keys.with_values(self._each(keys.values, find))
         return find(self._keys(keys))
 
     def _find(self, keys: Tensor, default: Tensor) -> Tensor:

@@ -69,6 +69,8 @@ def _sparse_then_dense(inputs: Sequence[EagerTensor], count: int) -> list[_Colum
 
 
 def _cross(columns: list[_Column]) -> _Cross:
+    if not columns:
+        return _Cross(np.zeros(0, np.int64), [])
     batch_sizes = [len(column.row_lengths) for column in columns]
     if len(set(batch_sizes)) != 1:
         raise invalid(f"the inputs must have the same number of rows, but have {batch_sizes}.")

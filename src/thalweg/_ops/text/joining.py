@@ -108,7 +108,7 @@ def string_split_v2(input: Tensor, sep: Tensor, *, maxsplit: int = -1) -> Any:
     """An empty separator stands for any run of whitespace."""
     check_rank(input, "input", 1)
     separator = scalar(sep, "sep") or None
-    return _tokens([text.split(separator, maxsplit) for text in elements(input)])
+    return _tokens([x.split(separator, maxsplit) if maxsplit else [x] for x in elements(input)])
 
 
 @host("StringSplit", types=STRINGS, returns=(int64, string, int64))
