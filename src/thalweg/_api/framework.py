@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from thalweg._api.exports import export, export_all
 from thalweg._autodiff.custom import custom_gradient
-from thalweg._autodiff.gradient_tape import GradientTape, UnconnectedGradients
 from thalweg._core import context, dtypes, errors, shapes
 from thalweg._core.graph import Graph, Node
 from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
@@ -17,6 +16,9 @@ from thalweg._runtime import names, variables
 from thalweg._runtime.module import Module
 from thalweg._tracing import control_flow, function
 from thalweg._tracing.tensor_array import TensorArray
+from thalweg._transforms.gradient_tape import GradientTape
+from thalweg._transforms.indexed_slices import IndexedSlices, IndexedSlicesSpec
+from thalweg._transforms.sources import UnconnectedGradients
 
 _DTYPES = {dtype.name: dtype for dtype in vars(dtypes).values() if isinstance(dtype, dtypes.DType)}
 _DTYPES |= {"half": dtypes.float16, "double": dtypes.float64}
@@ -32,6 +34,8 @@ for _value in (
 export_all(
     {
         "GradientTape": GradientTape,
+        "IndexedSlices": IndexedSlices,
+        "IndexedSlicesSpec": IndexedSlicesSpec,
         "Module": Module,
         "Operation": Node,
         "Tensor": Tensor,
@@ -49,6 +53,7 @@ export_all(
         "init_scope": context.eagerly,
         "name_scope": names.name_scope,
         "newaxis": None,
+        "variable_creator_scope": variables.variable_creator_scope,
         "version.VERSION": "2.21.0",
     }
 )

@@ -1,4 +1,4 @@
-"""`tf.custom_gradient`."""
+"""Functions whose gradient is not that of their ops."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._autodiff.tape import Gradient, Tape, or_zeros
+from thalweg._autodiff.tape import Gradient, Tape, VariableWatcher, or_zeros
 from thalweg._core import nest
 from thalweg._core.context import Context, entered, state
 from thalweg._core.convert import convert
@@ -61,7 +61,7 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     @functools.wraps(f)
     def decorated(*args: Any, **kwargs: Any) -> Any:
         args = nest.map_structure(_as_argument, args)
-        watcher = Tape(watches_variables=True)
+        watcher = VariableWatcher()
         with entered(state.context, (*state.tapes, watcher)):
             result, grad_fn = f(*args, **kwargs)
         variables = watcher.variables()
@@ -86,13 +86,84 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
             kept = [*compress(found, is_tensor), *of_variables]
             return [None if g is None else convert(g) for g in kept]
 
-        outputs = [convert(value) for value in nest.flatten(result)]
         reached = [*compress(inputs, is_tensor), *(variable.handle for variable in variables)]
-        closure = _UserGradient(gradient, state.context)
-        outputs = raw.IdentityN(outputs + reached, N=len(outputs), gradient=closure)
-        return nest.pack_sequence_as(result, outputs)
+        return _with_gradient(result, reached, gradient)
 
     return decorated
+
+
+def _with_gradient(
+    result: Any, reached: list[Tensor], gradient: Callable[[list[Tensor]], list[Gradient]]
+) -> Any:
+    """`result`, whose gradient goes to the tensors in `reached` and nowhere else."""
+    outputs = _tensors_of(result)
+    closure = _UserGradient(gradient, state.context)
+    copies = iter(raw.IdentityN(outputs + reached, N=len(outputs), gradient=closure))
+    return nest.map_structure(lambda leaf: None if leaf is None else next(copies), result)
+
+
+def _tensors_of(result: Any) -> list[Tensor]:
+    return [convert(value) for value in nest.flatten(result) if value is not None]
+
+
+class _Inputs(Tape):
+    """Watches every tensor that is used without having been computed, and records nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._computed: set[int] = set()
+
+    def tracks(self, value: Any) -> bool:
+        if isinstance(value, Tensor) and id(value) not in self._computed:
+            self.watch(value)
+        return False
+
+    def record(self, call: Call) -> None:
+        super().record(call)
+        self._computed.update(map(id, call.outputs))
+
+
+def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `f` keep no values for its gradient, which calls it again instead.
+
+    The gradient reaches all that `f` uses: arguments, variables and tensors in its closure.
+    """
+
+    @functools.wraps(f)
+    def recomputing(*args: Any, **kwargs: Any) -> Any:
+        used = _Inputs()
+        with entered(state.context, (used,)):
+            result = nest.map_structure(_copied, f(*args, **kwargs))
+        sources = list(used.tracked.values())
+
+        def gradient(seeds: list[Tensor]) -> list[Gradient]:
+            tape = Tape()
+            for source in sources:
+                tape.watch(source)
+            with entered(state.context, (*state.tapes, tape)):
+                again = _tensors_of(f(*args, **kwargs))
+            return tape.gradients(again, seeds, sources)
+
+        return _with_gradient(result, sources, gradient)
+
+    return recomputing
+
+
+def _copied(value: Any) -> Tensor | None:
+    """A tensor that is merely passed on counts as used too."""
+    return None if value is None else raw.Identity(value)
+
+
+def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Computes `f`, but has the gradient of the identity."""
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        def backward(*seeds: Tensor, variables: Any = None) -> Any:
+            return seeds if variables is None else (seeds, [None] * len(variables))
+
+        return f(*args, **kwargs), backward
+
+    return functools.wraps(f)(custom_gradient(forward))
 
 
 def _as_argument(value: Any) -> Any:

@@ -44,7 +44,7 @@ def _empty_stack(like: Tensor) -> Tensor:
 def _split_call(inputs: Tensors, needs: list[bool], *, f: Graph) -> _Split:
     key = ("linearization", *needs)
     if key not in f.derived:
-        f.derived[key] = Linearization(f, needs)
+        f.derived[key] = Linearization(f, needs, keep_slices=True)
     parts: Linearization = f.derived[key]
 
     def backward(outputs: Tensors, gradients: Sequence[Gradient]) -> list[Gradient]:
@@ -173,8 +173,10 @@ def _apply_under_tapes(
         raise AssertionError("the last level has every output")
 
     every_input = [tensor for level_inputs, _, _ in levels for tensor in level_inputs]
-    for tape in tapes:
-        tape.record(Call(raw.IdentityN, every_input, {"gradient": gradient}, outputs))
+    for depth, tape in enumerate(tapes):
+        # Tangents are computed now, so only for the outputs that the tapes further in will use.
+        used = levels[-2 - depth][1] if tape.is_forward and not is_persistent else len(outputs)
+        tape.record(Call(raw.IdentityN, every_input, {"gradient": gradient}, outputs[:used]))
     return outputs[:count]
 
 
@@ -199,12 +201,18 @@ def _rerun(
             now = value_of(handle)
             is_unchanged = raw.Equal(now, before) | raw.NotEqual(before, before)
             raw.Assert(is_unchanged, [f"A variable changed after it was recorded. {advice}"])
+    return gradients_by_repeating(Call(op, inputs, attrs, outputs), *gradients)
+
+
+def gradients_by_repeating(call: Call, *gradients: Gradient) -> list[Gradient]:
+    """The gradient of a call, branch or loop that saved no values for it."""
+    op, inputs, attrs, _ = call
     tape = Tape(is_persistent=True)
     for tensor in inputs:
         tape.watch(tensor)
     with entered(state.context, (*state.tapes, tape)):
         again = apply(op, inputs, attrs)
-    found = tape.gradients(again, gradients, inputs)
+    found = tape.gradients(again[: len(gradients)], gradients, inputs)
     firsts = {id(tensor): at for at, tensor in reversed(list(enumerate(inputs)))}
     return [g if firsts[id(inputs[at])] == at else None for at, g in enumerate(found)]
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import compress
+from itertools import compress, islice
+from typing import Any
 
+from thalweg._autodiff.slices import Slices
 from thalweg._autodiff.tape import Gradient, Tape, is_differentiable, or_zeros
 from thalweg._core.context import entered
 from thalweg._core.graph import Graph, writes_state
@@ -44,6 +46,7 @@ class Linearization:
         *,
         passed_from: int = 0,
         hoist_reads: bool = False,
+        keep_slices: bool = False,
     ) -> None:
         """Inputs from position `passed_from` on reach `backward` directly, and are not saved."""
         forward = self.forward = Graph(f"{graph.name}_forward")
@@ -59,11 +62,12 @@ class Linearization:
         backward = self.backward = _Backward(f"{graph.name}_backward", forward)
         with backward.as_default():
             seeds = [backward.add_parameter(spec_of(target)) for target in targets]
-            gradients = tape.gradients(targets, seeds, inputs)
+            gradients = tape.gradients(targets, seeds, inputs, keep_slices=keep_slices)
             # What a loop carries always needs a gradient, to carry backwards.
             for at in compress(range(passed_from), needs):
                 (gradients[at],) = or_zeros([gradients[at]], [inputs[at]])
-            backward.finish([g for g in gradients if g is not None])
+            backward.finish([part for g in gradients for part in _parts(g)])
+        self._gradients = gradients
         self.connected = [g is not None for g in gradients]
 
         self.passed = {id(inputs[at]): at for at in range(passed_from, len(inputs))}
@@ -92,5 +96,16 @@ class Linearization:
         values = {key: inputs[at] for key, at in self.passed.items()} | (reads or {})
         values |= dict(zip(map(id, self.saved), saved, strict=True))
         captured = [values.get(id(tensor), tensor) for tensor in self.backward.captured]
-        gradients = iter(run(self.backward, [*seeds, *captured]))
-        return [next(gradients) if is_connected else None for is_connected in self.connected]
+        outputs = iter(run(self.backward, [*seeds, *captured]))
+
+        def rebuilt(like: Any) -> Any:
+            parts = list(islice(outputs, len(_parts(like))))
+            return Slices(*parts) if isinstance(like, Slices) else next(iter(parts), None)
+
+        return list(map(rebuilt, self._gradients))
+
+
+def _parts(gradient: Gradient | Slices) -> list[Tensor]:
+    if isinstance(gradient, Slices):
+        return gradient._components()
+    return [] if gradient is None else [gradient]

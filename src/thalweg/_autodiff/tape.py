@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from thalweg._autodiff.slices import SLICE_RULES, Slices, dense, summed
 from thalweg._core import dtypes
 from thalweg._core.context import attributed_to, entered, state
 from thalweg._core.errors import NotStatic
@@ -35,6 +36,9 @@ def or_zeros(gradients: Sequence[Gradient], tensors: Sequence[Tensor]) -> list[T
 
 class Tape:
     """The calls that depend on watched tensors. A variable is watched through its handle."""
+
+    # A forward-mode recorder differentiates each call at once.
+    is_forward = False
 
     def __init__(self, *, watches_variables: bool = False, is_persistent: bool = False) -> None:
         self.watches_variables = watches_variables
@@ -67,9 +71,20 @@ class Tape:
                 self.tracked.update((id(output), output) for output in outputs)
 
     def gradients(
-        self, targets: Sequence[Tensor], seeds: Sequence[Gradient], sources: Sequence[Tensor]
-    ) -> list[Gradient]:
-        """The gradient of each source, or None where no target depends on it."""
+        self,
+        targets: Sequence[Tensor],
+        seeds: Sequence[Gradient],
+        sources: Sequence[Tensor],
+        *,
+        keep_slices: bool = False,
+        stops: Collection[int] = (),
+    ) -> list[Any]:
+        """The gradient of each source, or None where no target depends on it.
+
+        Args:
+            keep_slices: Gradients may be `Slices`.
+            stops: The ids of tensors that count as constants.
+        """
         kept = {id(source) for source in sources if id(source) in self.tracked}
         wanted = set(kept)
         calls = []
@@ -77,30 +92,41 @@ class Tape:
             if not wanted.isdisjoint(map(id, call.inputs)):
                 wanted.update(id(output) for output in call.outputs if id(output) in self.tracked)
                 calls.append(call)
-        parts: dict[int, list[Tensor]] = defaultdict(list)
+        parts: dict[int, list[Tensor | Slices]] = defaultdict(list)
         for target, seed in zip(targets, seeds, strict=True):
             if seed is not None and id(target) in wanted:
                 parts[id(target)].append(seed)
 
-        def total(tensor: Tensor) -> Gradient:
-            found = parts.pop(id(tensor), None)
-            if found is None:
+        def total(tensor: Tensor) -> Any:
+            if id(tensor) not in parts:
                 return None
-            summed = found[0] if len(found) == 1 else raw.AddN(found)
+            gradient = summed(parts.pop(id(tensor)))
             if id(tensor) in kept:
-                parts[id(tensor)] = [summed]
-            return summed
+                parts[id(tensor)] = [gradient]
+            return gradient
 
         for call in reversed(calls):
-            upstream = [total(output) for output in call.outputs]
-            if any(g is not None for g in upstream):
-                with attributed_to(_source_of(call)):
-                    for tensor, g in zip(
-                        call.inputs, _input_gradients(call, upstream), strict=False
-                    ):
-                        if g is not None and id(tensor) in wanted:
-                            parts[id(tensor)].append(_shaped(g() if callable(g) else g, tensor))
-        return [total(source) for source in sources]
+            upstream = [None if id(output) in stops else total(output) for output in call.outputs]
+            if all(g is None for g in upstream):
+                continue
+            with attributed_to(_source_of(call)):
+                found = input_gradients(call, upstream, keep_slices=keep_slices)
+                for tensor, g in zip(call.inputs, found, strict=False):
+                    if g is not None and id(tensor) in wanted:
+                        parts[id(tensor)].append(_shaped(g() if callable(g) else g, tensor))
+        totals = map(total, sources)
+        return list(totals if keep_slices else map(_shaped, map(dense, totals), sources))
+
+
+class VariableWatcher(Tape):
+    """Notes the trainable variables that are used, and records nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(watches_variables=True)
+
+    def tracks(self, value: Any) -> bool:
+        super().tracks(value)
+        return False
 
 
 def _source_of(call: Call) -> Any:
@@ -108,7 +134,7 @@ def _source_of(call: Call) -> Any:
     return output.op._source if isinstance(output, SymbolicTensor) else None
 
 
-def _shaped(gradient: Tensor, tensor: Tensor) -> Tensor:
+def _shaped(gradient: Any, tensor: Tensor) -> Any:
     """A gradient has its tensor's shape, even where its ops could not tell."""
     if isinstance(gradient, SymbolicTensor):
         is_variable = tensor.dtype is dtypes.resource and tensor._content is not None
@@ -116,9 +142,17 @@ def _shaped(gradient: Tensor, tensor: Tensor) -> Tensor:
     return gradient
 
 
-def _input_gradients(call: Call, upstream: list[Gradient]) -> Sequence[Any]:
+def input_gradients(call: Call, upstream: list[Any], *, keep_slices: bool = False) -> Sequence[Any]:
+    """For each input a gradient, None, or a function that computes the gradient."""
     op = call.op
     try:
+        if (
+            keep_slices
+            and op.name in SLICE_RULES
+            and (rows := SLICE_RULES[op.name](call, *upstream))
+        ):
+            return [rows]
+        upstream = list(map(_shaped, map(dense, upstream), call.outputs))
         if op.gradient_rule is not None:
             return list(op.gradient_rule(call, *upstream))
         if op.kind != "composite":

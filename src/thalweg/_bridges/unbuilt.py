@@ -9,13 +9,12 @@ from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
-    audio autodiff data.experimental experimental.dtensor experimental.numpy
+    audio data.experimental experimental.dtensor experimental.numpy
     estimator feature_column image io.gfile lite lookup profiler.experimental queue ragged
     saved_model.experimental sets signal sparse summary sysconfig test tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
 _CLASSES = """
-    IndexedSlices
     distribute.DistributedDataset distribute.DistributedIterator distribute.DistributedValues
     distribute.MirroredStrategy distribute.MultiWorkerMirroredStrategy distribute.TPUStrategy
 """

@@ -20,7 +20,7 @@ _INDICES = {"indices": INTEGERS}
 _ADDABLE = NUMBERS | BOOLEAN | {dtypes.string}
 
 
-def _flat_indices(shape: Dims, indices: Tensor, policy: str) -> tuple[Tensor, Dims]:
+def flat_indices(shape: Dims, indices: Tensor, policy: str) -> tuple[Tensor, Dims]:
     """Turns coordinates into positions along one axis, and gives the shape that has that axis.
 
     Bad coordinates that the policy ignores get the position just past the end.
@@ -45,7 +45,7 @@ def _flat_indices(shape: Dims, indices: Tensor, policy: str) -> tuple[Tensor, Di
 
 @composite("GatherNd", own=_INDICES)
 def gather_nd(params: Tensor, indices: Tensor, *, bad_indices_policy: str = "") -> Tensor:
-    flat, shape = _flat_indices(dims(params), indices, bad_indices_policy)
+    flat, shape = flat_indices(dims(params), indices, bad_indices_policy)
     table = raw.Reshape(params, shape)
     if bad_indices_policy == "IGNORE":
         table = raw.ConcatV2([table, zeros((1, *shape[1:]), table.dtype)], 0)
@@ -62,7 +62,7 @@ def _tensor_scatter(name: str, combine: str | None, types: Any) -> Op:
     def op(
         tensor: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: str = ""
     ) -> Tensor:
-        flat, shape = _flat_indices(dims(tensor), indices, bad_indices_policy)
+        flat, shape = flat_indices(dims(tensor), indices, bad_indices_policy)
         how = "LogicalOr" if combine and tensor.dtype.is_bool else combine
         result = scatter(raw.Reshape(tensor, shape), flat, updates, axis=0, combine=how)
         return raw.Reshape(result, dims(tensor))

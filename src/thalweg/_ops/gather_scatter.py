@@ -110,6 +110,7 @@ def _gather_gradient(call: Call, g: Tensor) -> list[Tensor]:
 _UFUNCS = {
     "AddV2": np.add,
     "Mul": np.multiply,
+    "RealDiv": np.divide,
     "Maximum": np.maximum,
     "Minimum": np.minimum,
     "LogicalOr": np.logical_or,

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from typing import Any
 
+import numpy as np
+
 from thalweg._core import dtypes
-from thalweg._core.errors import invalid
+from thalweg._core.errors import OutOfRangeError, invalid
 from thalweg._core.registry import composite, host
 from thalweg._core.sizes import differ, merge, show
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, dims, unwrap
 
 _HANDLE = {"resource": {dtypes.resource}}
+# `sys.getrefcount` counts its own argument too.
+_ONE_HOLDER = 2
 
 
 class Storage:
@@ -25,6 +30,22 @@ class Storage:
         # Whether a tensor may hold the same array. If so, compiled code copies before it writes.
         self.is_shared = True
         self.lock = threading.RLock()
+
+    def writable(self) -> Array:
+        """The array, to be written in place. It is copied first if anything else can see it."""
+        if not self._is_sole_owner():
+            self.array = self.array.copy()
+        return self.array
+
+    def _is_sole_owner(self) -> bool:
+        """Tensors refer to the array, and views to the one that owns its memory."""
+        if not self.array.flags.carray or sys.getrefcount(self.array) > _ONE_HOLDER:
+            return False
+        if self.array.flags.owndata:
+            return True
+        if not isinstance(self.array.base, np.ndarray) or not self.array.base.flags.owndata:
+            return False
+        return sys.getrefcount(self.array.base) == _ONE_HOLDER
 
 
 def content(handle: Tensor) -> Spec:
@@ -57,11 +78,16 @@ def assign(resource: Tensor, value: EagerTensor) -> None:
         storage.is_shared = True
 
 
-@assign.shape
-def check_assignment(resource: Tensor, value: Tensor) -> Any:
-    dtype, own, new = content(resource).dtype, content(resource).dims, value._dims
+def check_dtype(resource: Tensor, value: Tensor) -> None:
+    dtype = content(resource).dtype
     if value.dtype is not dtype:
         raise invalid(f"cannot assign {value.dtype.name} to a variable of dtype {dtype.name}.")
+
+
+@assign.shape
+def check_assignment(resource: Tensor, value: Tensor) -> Any:
+    check_dtype(resource, value)
+    own, new = content(resource).dims, value._dims
     if own is not None and new is not None and (len(own) != len(new) or any(map(differ, own, new))):
         raise invalid(f"cannot assign the shape {show(new)} to a variable of shape {show(own)}.")
     return ()
@@ -81,3 +107,18 @@ def assign_add(resource: Tensor, value: Tensor) -> None:
 @composite("AssignSubVariableOp", own=_HANDLE, returns=(), stateful="writes")
 def assign_sub(resource: Tensor, value: Tensor) -> None:
     assign(resource, _operands(resource, value) - value)
+
+
+@host("ResourceCountUpTo", own=_HANDLE, returns="T", stateful="writes")
+def count_up_to(resource: Tensor, *, limit: int, T: dtypes.DType) -> Tensor:
+    with unwrap(resource).lock:
+        count = value_of(resource)
+        if count._dims != () or T not in dtypes.INDICES:
+            raise invalid(f"a counter must be an int32 or int64 scalar, not {count!r}.")
+        if count >= limit:
+            raise OutOfRangeError(None, None, f"the counter has reached its limit of {limit}.")
+        assign(resource, count + 1)
+    return count
+
+
+count_up_to.shape(lambda resource, limit, T: ())

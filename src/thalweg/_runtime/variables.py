@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import enum
+import functools
+import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from thalweg._autodiff.slices import Slices
 from thalweg._core import dtypes, nest
 from thalweg._core.context import Context, eagerly, entered, state
 from thalweg._core.convert import convert
@@ -35,6 +40,7 @@ from thalweg._runtime.names import scoped_name
 from thalweg._runtime.trackable import Trackable
 
 _serial_numbers = itertools.count()
+_creators: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar("creators", default=())
 
 
 class VariableSynchronization(enum.Enum):
@@ -73,7 +79,52 @@ def _lifted(tensor: Tensor) -> Tensor:
     return values[id(tensor)]
 
 
-class Variable(Operators, TensorLike, Trackable):
+@contextmanager
+def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[None]:
+    """In the block, `tf.Variable(...)` returns `variable_creator(next_creator, **arguments)`."""
+    token = _creators.set((*_creators.get(), variable_creator))
+    try:
+        yield
+    finally:
+        _creators.reset(token)
+
+
+class _Created(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        create = super().__call__
+        if cls is not Variable or not _creators.get():
+            return create(*args, **kwargs)
+        bound = inspect.signature(Variable.__init__).bind_partial(None, *args, **kwargs)
+        bound.apply_defaults()
+        del bound.arguments["self"]
+        for creator in _creators.get():
+            create = functools.partial(creator, create)
+        return create(**bound.arguments)
+
+
+def _scatter_rows(name: str) -> Callable[..., Variable]:
+    def scatter(
+        self: Variable, sparse_delta: Any, use_locking: Any = False, name: Any = None
+    ) -> Any:
+        """Combines each slice with the row that it names, in order. Other rows are not touched."""
+        if not isinstance(sparse_delta, Slices):
+            raise TypeError(f"`sparse_delta` must be a tf.IndexedSlices, not {sparse_delta!r}.")
+        return self._scatter(op_name, sparse_delta.indices, sparse_delta.values)
+
+    op_name = f"ResourceScatter{name}"
+    return scatter
+
+
+def _scatter_nd(name: str) -> Callable[..., Variable]:
+    def scatter(self: Variable, indices: Any, updates: Any, name: Any = None) -> Any:
+        """Combines each update with the element or slice at its coordinates, in order."""
+        return self._scatter(op_name, indices, updates)
+
+    op_name = f"ResourceScatterNd{name}"
+    return scatter
+
+
+class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     """A tensor whose value can be replaced. Tensors read from it earlier never change.
 
     `caching_device`, `use_locking` and `experimental_enable_variable_lifting` are hints, and
@@ -82,6 +133,8 @@ class Variable(Operators, TensorLike, Trackable):
 
     _should_act_as_resource_variable = True
     device = CPU_NAME
+    # A variable has its value as soon as it is made.
+    initializer = None
 
     def __init__(
         self,
@@ -154,10 +207,16 @@ class Variable(Operators, TensorLike, Trackable):
     def ref(self) -> Reference:
         return Reference(self)
 
+    experimental_ref = ref
+
+    def set_shape(self, shape: Any) -> None:
+        self._shape = self._shape.merge_with(shape)
+        self.handle._content = Spec(self.dtype, as_dims(self._shape))
+
     def value(self) -> Tensor:
         return state_ops.read(self.handle, dtype=self.dtype)
 
-    read_value = value
+    read_value = initialized_value = value
 
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
         return self.value()
@@ -194,26 +253,52 @@ class Variable(Operators, TensorLike, Trackable):
     ) -> Any:
         return self._update(state_ops.assign_sub, delta, read_value)
 
-    def _transform(self, function: Any, *arguments: Any, **attrs: Any) -> Variable:
-        with self._storage.lock, entered(state.context):
-            self.assign(function(self.value(), *arguments, **attrs))
+    def _scatter(self, op_name: str, indices: Any, updates: Any) -> Variable:
+        places, values = convert(indices, hint=dtypes.int64), convert(updates, self.dtype)
+        with entered(state.context):
+            getattr(raw, op_name)(self.handle, places, values)
         return self
 
-    def scatter_nd_update(self, indices: Any, updates: Any, name: Any = None) -> Variable:
-        return self._transform(raw.TensorScatterUpdate, indices, updates)
+    scatter_update = _scatter_rows("Update")
+    scatter_add = _scatter_rows("Add")
+    scatter_sub = _scatter_rows("Sub")
+    scatter_mul = _scatter_rows("Mul")
+    scatter_div = _scatter_rows("Div")
+    scatter_max = _scatter_rows("Max")
+    scatter_min = _scatter_rows("Min")
+    scatter_nd_update = _scatter_nd("Update")
+    scatter_nd_add = _scatter_nd("Add")
+    scatter_nd_sub = _scatter_nd("Sub")
+    scatter_nd_max = _scatter_nd("Max")
+    scatter_nd_min = _scatter_nd("Min")
 
-    def scatter_nd_add(self, indices: Any, updates: Any, name: Any = None) -> Variable:
-        return self._transform(raw.TensorScatterAdd, indices, updates)
+    def batch_scatter_update(
+        self, sparse_delta: Any, use_locking: Any = False, name: Any = None
+    ) -> Variable:
+        """Like `scatter_update`, but all axes of the indices except the last are batch axes."""
+        indices = raw.Cast(sparse_delta.indices, DstT=dtypes.int64)
+        batch = raw.Where(raw.Equal(indices, indices))[:, :-1]
+        places = raw.ConcatV2([batch, raw.Reshape(indices, [-1, 1])], 1)
+        shape = raw.ConcatV2([raw.Shape(indices), [len(indices.shape)]], 0)
+        return self.scatter_nd_update(raw.Reshape(places, shape), sparse_delta.values)
 
-    def scatter_nd_sub(self, indices: Any, updates: Any, name: Any = None) -> Variable:
-        return self.scatter_nd_add(indices, -convert(updates, self.dtype))
+    def sparse_read(self, indices: Any, name: Any = None) -> Tensor:
+        return raw.GatherV2(self, convert(indices, hint=dtypes.int32), 0)
+
+    def gather_nd(self, indices: Any, name: Any = None) -> Tensor:
+        return raw.GatherNd(self, convert(indices, hint=dtypes.int32))
+
+    def count_up_to(self, limit: int) -> Tensor:
+        """Adds 1, and returns the value before that. At `limit` it raises OutOfRangeError."""
+        return state_ops.count_up_to(self.handle, limit=limit, T=self.dtype)
 
     def __getitem__(self, key: Any) -> Tensor:
         """The slice has an `assign` method, which writes to this variable."""
 
         def assign(value: Any, name: Any = None) -> Variable:
             bounds, masks = slice_arguments(key)
-            return self._transform(raw.TensorStridedSliceUpdate, *bounds, value, **masks)
+            with self._storage.lock, entered(state.context):
+                return self.assign(raw.TensorStridedSliceUpdate(self, *bounds, value, **masks))
 
         part = self.value()[key]
         part.assign = assign

@@ -1,0 +1,1 @@
+"""What users apply to their computations: gradients of any order and mode, and vectorisation."""
