@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._api.exports import export
+from thalweg._autodiff.slices import keeps_slices
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
@@ -21,6 +22,7 @@ from thalweg._ops.elementwise import dim_of
 
 
 @export("identity")
+@keeps_slices
 def identity(input: Any, name: Any = None) -> Tensor:
     return raw.Identity(input)
 

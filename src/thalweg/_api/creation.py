@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._api.exports import export
+from thalweg._autodiff.slices import keeps_slices
 from thalweg._core import dtypes
 from thalweg._core.context import state
 from thalweg._core.convert import convert, first_tensor, to_array
@@ -55,6 +56,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
 
 
 @export("cast", "dtypes.cast")
+@keeps_slices
 def cast(x: Any, dtype: Any, name: Any = None) -> Tensor:
     return casting.cast(convert(x), as_dtype(dtype))
 

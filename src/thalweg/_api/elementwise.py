@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from thalweg._api.exports import export, export_function
+from thalweg._autodiff.slices import keeps_slices
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
@@ -113,6 +114,7 @@ def where(condition: Any, x: Any = None, y: Any = None, name: Any = None) -> Ten
 
 
 @export("clip_by_value")
+@keeps_slices
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: Any = None) -> Tensor:
     values = convert(t)
     clipped = raw.Maximum(raw.Minimum(values, clip_value_max), clip_value_min)
@@ -138,6 +140,7 @@ def accumulate_n(
 
 
 @export("math.scalar_mul", "scalar_mul")
+@keeps_slices
 def scalar_mul(scalar: Any, x: Any, name: Any = None) -> Tensor:
     values = convert(x)
     factor = convert(scalar, values.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from thalweg._api.exports import export, export_function
+from thalweg._autodiff.slices import keeps_slices
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
@@ -171,6 +172,7 @@ def sort(values: Any, axis: int = -1, direction: str = "ASCENDING", name: Any = 
 
 
 @export("clip_by_norm")
+@keeps_slices
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> Tensor:
     x = convert(t)
     squares = reduce_sum(x * x, axes, keepdims=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -32,6 +33,21 @@ class Slices:
         if self.dense_shape is None:
             raise ValueError("IndexedSlices without a `dense_shape` cannot become a tensor.")
         return raw.UnsortedSegmentSum(self.values, self.indices, self.dense_shape[0])
+
+
+def keeps_slices(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    """For a function of one tensor that maps zero to zero: slices have their values mapped."""
+
+    @functools.wraps(function)
+    def mapping_values(*args: Any, **kwargs: Any) -> Any:
+        rows = next((x for x in (*args, *kwargs.values()) if isinstance(x, Slices)), None)
+        if rows is None:
+            return function(*args, **kwargs)
+        plain = [rows.values if x is rows else x for x in args]
+        named = {name: rows.values if x is rows else x for name, x in kwargs.items()}
+        return rows._with_values(function(*plain, **named))
+
+    return mapping_values
 
 
 def dense(gradient: Any) -> Any:

@@ -12,7 +12,6 @@ from thalweg._core import nest
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
-from thalweg._tracing.specs import CompositeTensor
 from thalweg._transforms.indexed_slices import IndexedSlices
 
 
@@ -21,20 +20,16 @@ class UnconnectedGradients(enum.Enum):
     ZERO = "zero"
 
 
-def _values_of(composite: Any) -> Tensor:
-    """The one component of a ragged or sparse tensor, or of slices, that has a gradient."""
-    values = getattr(composite, "flat_values", None)
-    values = getattr(composite, "values", None) if values is None else values
-    if not isinstance(values, Tensor):
-        raise ValueError(f"A {type(composite).__name__} has no gradient. Use its tensors.")
-    return values
+def _is_structure(value: Any) -> bool:
+    """A ragged or sparse tensor is differentiated through the tensor that holds its elements."""
+    return hasattr(type(value), "_gradient_part")
 
 
 def _source_tensor(value: Any) -> Tensor:
     if hasattr(value, "_should_act_as_resource_variable"):
         return value.handle
-    if isinstance(value, CompositeTensor):
-        return _values_of(value)
+    if _is_structure(value):
+        return value._gradient_part()
     if not isinstance(value, Tensor):
         raise ValueError(f"Expected a tf.Tensor or a tf.Variable, but got {value!r}.")
     return value
@@ -45,8 +40,7 @@ def source_tensors(sources: Any) -> list[Tensor]:
 
 
 def _target_tensor(value: Any, dtype: Any = None) -> Tensor:
-    is_whole = isinstance(value, Slices) or not isinstance(value, CompositeTensor)
-    return convert(value if is_whole else _values_of(value), dtype)
+    return convert(value._gradient_part() if _is_structure(value) else value, dtype)
 
 
 def target_tensors(target: Any) -> list[Tensor]:
@@ -74,10 +68,8 @@ def gradients_like(
             if unconnected is UnconnectedGradients.NONE:
                 return None
             gradient = zero_gradient(_source_tensor(source))
-        if isinstance(source, CompositeTensor):
-            values = _values_of(source)
-            parts = (dense(gradient) if x is values else x for x in source._components())
-            return source._with_components(parts)
+        if _is_structure(source):
+            return source._with_gradient(dense(gradient))
         return IndexedSlices(*gradient._components()) if isinstance(gradient, Slices) else gradient
 
     return nest.fill(sources, map(presented, nest.flatten(sources), gradients))
