@@ -58,10 +58,10 @@ class GFile:
     def readlines(self) -> list[Any]:
         return list(self)
 
-    def write(self, file_content: Any) -> int:
+    def write(self, file_content: Any) -> None:
         data = file_content if isinstance(file_content, memoryview) else as_bytes(file_content)
         with accessing(self.name):
-            return self._writer().write(data)
+            self._writer().write(data)
 
     def seek(self, offset: Any = None, whence: int = 0, position: Any = None) -> None:
         if (offset is None) == (position is None):
