@@ -9,7 +9,7 @@ from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
-    audio data.experimental experimental.dtensor experimental.numpy
+    audio experimental.dtensor experimental.numpy
     estimator feature_column image io.gfile lite lookup profiler.experimental queue ragged
     saved_model.experimental sets signal sparse summary sysconfig test tpu train
 """

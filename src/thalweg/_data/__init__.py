@@ -17,5 +17,6 @@ from thalweg._data import (  # noqa: F401
     padding,
     sampling,
     sources,
+    storage,
     windows,
 )

@@ -105,15 +105,15 @@ def batch(
     return dataset
 
 
+def _rows(batches: Items, specs: Sequence[TypeSpec]) -> Items:
+    return expanded(batches, lambda batch: sliced(specs, batch).elements(Run()))
+
+
 @dataset_op("UnbatchDataset")
 def unbatch_dataset(input_dataset: Stage, *, specs: tuple[TypeSpec, ...]) -> Stage:
     size, batches = leading_size(specs), input_dataset.count
     count = if_finite(batches, lambda length: length * size if size is not None else math.nan)
-
-    def items(run: Run) -> Items:
-        return expanded(input_dataset.elements(run), lambda x: sliced(specs, x).elements(run))
-
-    return Stage(items, 0 if size == 0 else count)
+    return input_dataset.transformed(lambda items: _rows(items, specs), 0 if size == 0 else count)
 
 
 @method()
@@ -123,14 +123,14 @@ def unbatch(self: DatasetV2, name: str | None = None) -> DatasetV2:
     return self._then(unbatch_dataset, specs=leaf_specs(self.element_spec), element_spec=spec)
 
 
-@dataset_op("_CyclicBatchDataset", static=("batch_sizes",))
-def cyclic_batch_dataset(
+@dataset_op("RebatchDatasetV2", static=("batch_sizes",))
+def rebatch_dataset(
     input_dataset: Stage, batch_sizes: Any, drop_remainder: Tensor, *, specs: tuple[TypeSpec, ...]
 ) -> Stage:
     sizes = [at_least(1, "batch_size", size) for size in np.ravel(batch_sizes).tolist() or [None]]
-    join = partial(stacked, specs)
+    join = partial(stacked, [spec._unbatch() for spec in specs])
     return input_dataset.transformed(
-        lambda items: _batches(items, sizes, join, bool(drop_remainder)),
+        lambda items: _batches(_rows(items, specs), sizes, join, bool(drop_remainder)),
         if_finite(input_dataset.count, lambda length: math.nan),
     )
 
@@ -140,14 +140,10 @@ def rebatch(
     self: DatasetV2, batch_size: Any, drop_remainder: Any = False, name: str | None = None
 ) -> DatasetV2:
     """The same rows in batches of another size, or of several sizes in turn."""
-    rows, old_size = unbatch(self), leading_size(leaf_specs(self.element_spec))
-    sizes = set(np.ravel(known_value(batch_size)).tolist())
+    specs = leaf_specs(self.element_spec)
+    sizes, old_size = set(np.ravel(known_value(batch_size)).tolist()), leading_size(specs)
     size = sizes.pop() if len(sizes) == 1 else None
-    divides = bool(size and old_size and old_size % size == 0)
-    return rows._then(
-        cyclic_batch_dataset,
-        batch_size,
-        drop_remainder,
-        specs=leaf_specs(rows.element_spec),
-        element_spec=batch_spec(rows.element_spec, size or 0, divides or drop_remainder),
-    )
+    is_full = known_value(drop_remainder) or (size and old_size and old_size % size == 0)
+    length = size if is_full else None
+    spec = map_specs(lambda spec: spec._unbatch()._batch(length), self.element_spec)
+    return self._then(rebatch_dataset, batch_size, drop_remainder, specs=specs, element_spec=spec)

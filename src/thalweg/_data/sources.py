@@ -12,11 +12,12 @@ import numpy as np
 
 from thalweg._core import dtypes, nest
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import DType, as_dtype
+from thalweg._core.dtypes import DType, as_dtype, int64, string
 from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
 from thalweg._core.tensor import EagerTensor, Tensor
 from thalweg._data.dataset import DatasetV2, method
+from thalweg._data.ordering import repeat
 from thalweg._data.ordering import shuffle as shuffled
 from thalweg._data.randomness import RandomWords, seed_inputs
 from thalweg._data.stacking import sliced
@@ -92,7 +93,7 @@ def range_dataset(start: int, stop: int, step: int, *, dtype: DType) -> Stage:
 
 
 @method("range")
-def from_range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> DatasetV2:
+def from_range(*args: Any, output_type: Any = int64, name: str | None = None) -> DatasetV2:
     """The numbers that Python's `range` gives for the same arguments."""
     if not 1 <= len(args) <= 3:
         raise ValueError(f"`range` takes 1 to 3 arguments, but got {len(args)}.")
@@ -101,23 +102,22 @@ def from_range(*args: Any, output_type: Any = dtypes.int64, name: str | None = N
     return DatasetV2(range_dataset(*bounds, dtype=dtype), TensorSpec((), dtype))
 
 
-@dataset_op("_CounterDataset", static=("start", "step"))
-def counter_dataset(start: int, step: int, *, dtype: DType) -> Stage:
-    return Stage(lambda run: itertools.count(start, step), math.inf, _numbers_as(dtype))
-
-
 @method()
 def counter(
-    start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None
+    start: Any = 0, step: Any = 1, dtype: Any = int64, name: str | None = None
 ) -> DatasetV2:
     """Counts without end."""
-    return DatasetV2(counter_dataset(start, step, dtype=as_dtype(dtype)), TensorSpec((), dtype))
+    first, stride = (raw.Cast(convert(x, hint=int64), DstT=int64) for x in (start, step))
+    end = raw.SelectV2(stride < 0, convert(int64.min, int64), int64.max)
+    stands_still = raw.Equal(stride, 0)
+    stop, stride = raw.SelectV2(stands_still, first + 1, end), raw.SelectV2(stands_still, 1, stride)
+    return repeat(from_range(first, stop, stride, output_type=dtype))
 
 
 @dataset_op("RandomDatasetV2", static=("seed", "seed2"))
 def random_dataset(seed: int, seed2: int, *, rerandomize_each_iteration: bool) -> Stage:
     words = RandomWords(seed, seed2, varies=rerandomize_each_iteration)
-    return Stage(words.for_pass, math.inf, _numbers_as(dtypes.int64))
+    return Stage(words.for_pass, math.inf, _numbers_as(int64))
 
 
 @method()
@@ -127,7 +127,7 @@ def random(
     """Random integers in [0, 2**32), without end."""
     varies = bool(rerandomize_each_iteration)
     handle = random_dataset(*seed_inputs(seed), rerandomize_each_iteration=varies)
-    return DatasetV2(handle, TensorSpec((), dtypes.int64))
+    return DatasetV2(handle, TensorSpec((), int64))
 
 
 def as_paths(paths: Any) -> Tensor:
@@ -139,7 +139,7 @@ def as_path(path: Any) -> Tensor:
     def as_text(leaf: Any) -> Any:
         return os.fsencode(leaf) if isinstance(leaf, os.PathLike | str) else leaf
 
-    return convert(nest.map_structure(as_text, path), dtypes.string)
+    return convert(nest.map_structure(as_text, path), string)
 
 
 @method()

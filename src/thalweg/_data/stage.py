@@ -57,6 +57,7 @@ class Stage:
 
     # The op that made this stage, with its arguments and attributes.
     origin: tuple[Any, ...] | None = None
+    fingerprint: int | None = None
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thalweg._core.dtypes import INDICES, float32, float64
-from thalweg._core.errors import invalid
+from thalweg._core.errors import OpError, invalid
 from thalweg._core.registry import host
 from thalweg._core.tensor import Spec, Tensor, dims
 from thalweg._ops.text.elements import STRINGS, elements, encoded, excerpt, tensor_of
@@ -67,10 +67,11 @@ def csv_rows(
     field_delim: str | bytes = ",",
     use_quote_delim: bool = True,
     encoding: str = "utf-8",
-) -> Iterator[tuple[int, list[bytes]]]:
+) -> Iterator[tuple[int, list[bytes] | OpError]]:
     """The fields of each record in a file, with the number of the line that it starts on.
 
-    Blank lines are skipped, except in a file of one column, where they are missing values.
+    Blank lines are skipped, except in a file of one column, where they are missing values. A
+    malformed record comes as its error, so that a reader may go on after it.
     """
     delimiter = _delimiter(field_delim)
     pieces = lines_with_ends(path, compression, encoding)
@@ -85,7 +86,8 @@ def csv_rows(
             except _OpenQuote:
                 fields = _fields(record + _rest_of_quote(lines), delimiter, use_quote_delim)
         except ValueError as error:
-            raise invalid(f"{place(path, number)}: {error}: {excerpt(record)}") from None
+            yield number, invalid(f"{place(path, number)}: {error}: {excerpt(record)}")
+            continue
         width = width or len(fields)
         yield number, fields
 
