@@ -71,11 +71,11 @@ def test_seeded_orders_are_tensorflows():
     dataset = Dataset.range(10).shuffle(4, seed=3)
     assert listed(dataset) == [0, 3, 2, 1, 4, 7, 6, 5, 8, 9]
     assert listed(dataset) == [0, 4, 1, 2, 5, 3, 6, 8, 9, 7]
-    assert listed(Dataset.random(4).take(3)) == [3140572256, 1890473413, 1605976525]
     tf.random.set_seed(1)
     assert listed(Dataset.range(10).shuffle(10)) == [6, 7, 0, 3, 4, 8, 9, 5, 1, 2]
     fixed = Dataset.range(10).shuffle(10, seed=2, reshuffle_each_iteration=False)
     assert listed(fixed) == listed(fixed) == [9, 0, 8, 6, 1, 3, 7, 2, 4, 5]
+    assert listed(Dataset.random(4).take(3)) == [3140572256, 1890473413, 1605976525]
 
 
 def test_datasets_shuffled_with_one_seed_stay_aligned_however_far_they_read_ahead():
@@ -274,3 +274,21 @@ def test_a_snapshot_is_reused_only_by_the_same_pipeline(tmp_path):
     assert read(1.0) == [(b"old", 1)]
     source.write_text("new")
     assert (read(1.0), read(2.0)) == ([(b"old", 1)], [(b"new", 2)])
+
+
+def test_ragged_and_sparse_elements_are_generated_saved_and_batched(tmp_path):
+    ragged, sparse = tf.ragged.constant([[1], [2, 3]]), tf.SparseTensor([[1]], [5.0], [3])
+    signature = tf.RaggedTensorSpec([2, None], tf.int32), tf.SparseTensorSpec([3])
+    Dataset.from_generator(lambda: [(ragged, sparse)] * 2, output_signature=signature).save(
+        tmp_path
+    )
+    rows, entries = Dataset.load(tmp_path).batch(2).get_single_element()
+    assert rows.to_list() == [[[1], [2, 3]]] * 2
+    assert (entries.indices.numpy().tolist(), entries.shape) == ([[0, 1], [1, 1]], (2, 3))
+
+
+def test_a_table_is_filled_from_a_dataset():
+    words = Dataset.from_tensor_slices(["ebb", "flow", "silt"])
+    table = experimental.index_table_from_dataset(words, vocab_size=2)
+    assert table[tf.constant(["flow", "silt"])].numpy().tolist() == [1, -1]
+    assert int(experimental.index_table_from_dataset(words.take(0)).size()) == 0

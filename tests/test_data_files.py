@@ -74,8 +74,15 @@ def test_a_table_reads_alike_however_it_was_saved(contents, written):
 def test_types_are_inferred_and_columns_chosen(written):
     path = written("a,b,c,d,e,f\n1,3000000000,1,1e300,x,\n2,1,.5,1,1,\n")
     spec = experimental.make_csv_dataset(path, 2).element_spec
-    assert [x.dtype.name for x in spec.values()] == "int32 int64 float32 float64 string string".split()
+    assert [
+        x.dtype.name for x in spec.values()
+    ] == "int32 int64 float32 float64 string string".split()
     assert columns_of(path, select_columns=["c", 0], label_name="a") == ({"c": [1, 0.5]}, [1, 2])
+
+
+def test_a_spreadsheets_blank_row_is_pointed_out(written):
+    with pytest.warns(UserWarning, match="line 4 has only empty fields"):
+        assert columns_of(written(TABLE + ",,\n"))["age"] == [31, 0, 0]
 
 
 def test_another_encoding_can_be_named(written):

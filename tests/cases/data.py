@@ -44,6 +44,23 @@ def chosen(stops):
     return Dataset.choose_from_datasets([numbers(2), numbers(10, 13)], choices, stops)
 
 
+def densified(build):
+    """Ragged and sparse elements are compared as dense ones, with -1 where they have no entry."""
+
+    def dense(x):
+        return tf.sparse.to_dense(x, -1) if isinstance(x, tf.SparseTensor) else x.to_tensor(-1)
+
+    return pipeline(lambda: build().map(dense))
+
+
+def ragged_rows():
+    return Dataset.from_tensor_slices(tf.ragged.constant([[[1], []], [], [[2, 3], [4], [5]]]))
+
+
+def sparse_rows():
+    return Dataset.from_tensor_slices(tf.SparseTensor([[0, 1], [2, 0], [2, 2]], [1, 2, 3], [3, 4]))
+
+
 SUM = experimental.Reducer(lambda key: 100 * key, lambda total, x: total + x, lambda total: -total)
 
 SMOOTH = {}
@@ -53,11 +70,15 @@ KINKS = {
         i([[1, 2], [3, 4], [5, 6], [7, 8]]),
         i([9, 8, 7, 6]),
     ),
-    "strings": pipeline(lambda: Dataset.from_tensor_slices(["é", "", "b"]).map(lambda x: x).batch(2)),
+    "strings": pipeline(
+        lambda: Dataset.from_tensor_slices(["é", "", "b"]).map(lambda x: x).batch(2)
+    ),
     "traced_sizes": pipeline(lambda n: numbers(tf.cast(n, tf.int64)).shard(3, 1).batch(2), i(9)),
     "range": pipeline(lambda: Dataset.range(9, -2, -4, output_type=tf.float32)),
     "counter": pipeline(lambda: Dataset.zip(Dataset.counter(5, -2), numbers(3)).enumerate(7)),
-    "concatenate": pipeline(lambda: numbers(5).batch(2, True).concatenate(numbers(3).batch(3, True))),
+    "concatenate": pipeline(
+        lambda: numbers(5).batch(2, True).concatenate(numbers(3).batch(3, True))
+    ),
     "filter": pipeline(lambda: numbers(20).filter(lambda x: x % 3 > 0).take_while(lambda x: x < 9)),
     "unique": pipeline(lambda: numbers(9).map(lambda x: x * x % 7, 2).unique().prefetch(1)),
     "unbatch": pipeline(lambda: numbers(7).batch(3, True).unbatch()),
@@ -66,7 +87,9 @@ KINKS = {
     "padded": pipeline(lambda: growing().padded_batch(2, padding_values=tf.constant(-1, tf.int64))),
     "padded_to_shape": pipeline(lambda: growing().padded_batch(2, [6], drop_remainder=True)),
     "window": pipeline(lambda: numbers(9).window(3, 2, 2).flat_map(lambda w: w.batch(3))),
-    "window_with_gaps": pipeline(lambda: numbers(12).window(2, 5, 1, True).map(Dataset.cardinality)),
+    "window_with_gaps": pipeline(
+        lambda: numbers(12).window(2, 5, 1, True).map(Dataset.cardinality)
+    ),
     "interleave": pipeline(lambda: interleaved(cycle_length=3, block_length=2)),
     "parallel_interleave": pipeline(lambda: interleaved(cycle_length=2, num_parallel_calls=2)),
     "scan": pipeline(
@@ -90,6 +113,12 @@ KINKS = {
     "pad_to_cardinality": pipeline(
         lambda: Dataset.from_tensor_slices({"a": [1, 2]}).apply(experimental.pad_to_cardinality(4))
     ),
+    "ragged_slices": densified(lambda: ragged_rows().repeat(2).batch(4)),
+    "ragged_unbatch": densified(lambda: ragged_rows().unbatch().batch(2)),
+    "ragged_batch": densified(lambda: growing().ragged_batch(2)),
+    "ragged_matrices": densified(lambda: growing().map(lambda x: x[:, None] + x).ragged_batch(3)),
+    "sparse_slices": densified(lambda: sparse_rows().batch(2).unbatch().batch(3)),
+    "sparse_batch": densified(lambda: growing().sparse_batch(2, [6])),
     "reduce": (
         lambda x: tf.stop_gradient(
             Dataset.from_tensor_slices(x).reduce(0.0, lambda total, row: total + tf.reduce_max(row))

@@ -52,6 +52,8 @@ for _function in [
     ordering.assert_cardinality,
 ]:
     _for_apply()(_function)
+_for_apply("dense_to_ragged_batch")(Dataset.ragged_batch)
+_for_apply("dense_to_sparse_batch")(Dataset.sparse_batch)
 _for_apply("enumerate_dataset")(Dataset.enumerate)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from thalweg._core.convert import convert
 from thalweg._core.errors import OpError
 from thalweg._core.tensor import Tensor
 from thalweg._data.dataset import DatasetV2, known_value, method
-from thalweg._data.stacking import sliced, stacked
+from thalweg._data.stacking import sliced, stacker
 from thalweg._data.stage import (
     Element,
     Items,
@@ -72,7 +71,7 @@ def batch_spec(element_spec: Any, batch_size: Any, drop_remainder: Any) -> Any:
 def batch_dataset(
     input_dataset: Stage, batch_size: int, drop_remainder: Tensor, *, specs: tuple[TypeSpec, ...]
 ) -> Stage:
-    stage = batched(input_dataset, batch_size, drop_remainder, partial(stacked, specs))
+    stage = batched(input_dataset, batch_size, drop_remainder, stacker(specs))
     rows, fewest = input_dataset.rows, batch_size if drop_remainder else 1
     if rows is None:
         return stage
@@ -128,7 +127,7 @@ def rebatch_dataset(
     input_dataset: Stage, batch_sizes: Any, drop_remainder: Tensor, *, specs: tuple[TypeSpec, ...]
 ) -> Stage:
     sizes = [at_least(1, "batch_size", size) for size in np.ravel(batch_sizes).tolist() or [None]]
-    join = partial(stacked, [spec._unbatch() for spec in specs])
+    join = stacker([spec._unbatch() for spec in specs])
     return input_dataset.transformed(
         lambda items: _batches(_rows(items, specs), sizes, join, bool(drop_remainder)),
         if_finite(input_dataset.count, lambda length: math.nan),

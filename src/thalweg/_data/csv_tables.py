@@ -30,27 +30,33 @@ _USUAL_DELIMITERS = ",;\t|"
 _Reader: TypeAlias = Callable[[str], Iterator[tuple[int, Any]]]
 
 
-def _decoded(fields: list[bytes], encoding: str, where: str) -> list[str]:
+def _decoded(fields: list[bytes] | OpError, where: str) -> list[str]:
     if isinstance(fields, OpError):
         raise ValueError(fields.message)
     try:
-        return [field.decode(encoding) for field in fields]
+        return [field.decode() for field in fields]
     except UnicodeDecodeError as error:
-        reason = f"{where}: {excerpt(error.object)} is not {encoding}. Pass the file's `encoding`."
+        reason = f"{where}: {excerpt(error.object)} is not UTF-8. Pass the file's `encoding`."
         raise ValueError(reason) from None
 
 
-def _header_names(paths: Sequence[str], read: _Reader, encoding: str, delimiter: str) -> list[str]:
+def _check_distinct(names: list[str], source: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{source} has duplicate column names, {repeated}, in {names}.")
+
+
+def _header_names(paths: Sequence[str], read: _Reader, delimiter: str) -> list[str]:
     headers = {}
     for path in paths:
         line, fields = next(read(path), (0, None))
         if fields is None:
             raise ValueError(f"{path} is empty, but should have a header.")
-        headers[place(path, line)] = _decoded(fields, encoding, place(path, line))
+        headers[place(path, line)] = _decoded(fields, place(path, line))
     first, names = next(iter(headers.items()))
     for where, others in headers.items():
         if others != names:
             raise ValueError(f"{where} has the column names {others}, but {first} has {names}.")
+    _check_distinct(names, f"{first}, which is taken for the header,")
     likely = [mark for mark in _USUAL_DELIMITERS if mark != delimiter and mark in names[0]]
     if len(names) == 1 and likely:
         raise ValueError(
@@ -125,13 +131,12 @@ def make_csv_dataset(
     if not paths:
         raise ValueError(f"No files match `file_pattern` {file_pattern}.")
     syntax: dict[str, Any] = {"field_delim": field_delim, "use_quote_delim": use_quote_delim}
+    syntax["encoding"] = encoding
     read: _Reader = partial(csv_rows, compression=compression_type or "", **syntax)
     if column_names is None and not header:
         raise ValueError("Without a header, `column_names` must be given.")
-    names = list(column_names or ()) or _header_names(paths, read, encoding, field_delim)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        source = "`column_names`" if column_names else f"The header of {paths[0]}"
-        raise ValueError(f"{source} has duplicate column names: {repeated}.")
+    names = list(column_names or ()) or _header_names(paths, read, field_delim)
+    _check_distinct(names, "`column_names`")
     selected = None if select_columns is None else _selected(select_columns, names)
     columns = selected or range(len(names))
     keys = [names[column] for column in columns]
@@ -143,7 +148,7 @@ def make_csv_dataset(
             for line, fields in itertools.islice(read(path), int(header), None):
                 if ignore_errors and (isinstance(fields, OpError) or len(fields) != len(names)):
                     continue
-                if len(_decoded(fields, encoding, place(path, line))) != len(names):
+                if len(_decoded(fields, place(path, line))) != len(names):
                     reason = f"has {len(fields)} fields, but the columns are {names}."
                     raise ValueError(f"{place(path, line)} {reason}")
                 yield fields
@@ -155,8 +160,8 @@ def make_csv_dataset(
         raise ValueError(f"There are {len(column_defaults)} `column_defaults` for {keys}.")
 
     def rows_of(path: Tensor) -> Any:
-        options = syntax | {"header": header, "na_value": na_value, "select_cols": selected}
-        rows: Any = CsvDataset(path, column_defaults, compression_type, **options)
+        options: Any = {"header": header, "na_value": na_value, "select_cols": selected}
+        rows: Any = CsvDataset(path, column_defaults, compression_type, **options, **syntax)
         return rows.ignore_errors() if ignore_errors else rows
 
     def named(*values: Tensor) -> Any:

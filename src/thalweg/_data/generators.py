@@ -35,7 +35,7 @@ def _as_op_error(exception: Exception) -> OpError:
 def _conformed(value: Any, spec: Any) -> list[Tensor]:
     if spec is None and value is None:
         return []
-    if isinstance(spec, TensorSpec):
+    if getattr(spec, "value_type", None) is Tensor:
         tensor = convert(value, spec.dtype)
         if spec.shape.is_compatible_with(tensor.shape):
             return [tensor]

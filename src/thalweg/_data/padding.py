@@ -1,4 +1,4 @@
-"""Batches of elements whose shapes differ."""
+"""Batches of elements whose shapes differ: padded, ragged or sparse."""
 
 from __future__ import annotations
 
@@ -14,10 +14,14 @@ from thalweg._core.registry import known, raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.sizes import UNKNOWN, show
 from thalweg._core.tensor import EagerTensor, Tensor
-from thalweg._data.batching import batch_spec, batched
+from thalweg._data.batching import batch, batch_spec, batched
 from thalweg._data.dataset import DatasetV2, method
+from thalweg._data.mapping import map_elements
 from thalweg._data.stage import Element, Stage, dataset_op
-from thalweg._data.structure import leaf_specs, leaves_like
+from thalweg._data.structure import leaf_specs, leaves_like, map_specs
+from thalweg._structures.ragged.spec import RaggedTensorSpec
+from thalweg._structures.ragged.tensor import RaggedTensor
+from thalweg._structures.sparse import SparseTensor, SparseTensorSpec
 from thalweg._tracing.specs import TensorSpec
 
 # In a padded shape, this stands for the largest size in the batch.
@@ -81,12 +85,18 @@ def padding_shapes(element_spec: Any, padded_shapes: Any) -> list[Tensor]:
     return list(map(_shape_tensor, leaves_like(element_spec, padded_shapes, "`padded_shapes`")))
 
 
-def _padded_spec(spec: TensorSpec, shape: Tensor) -> TensorSpec:
+def _static_shape(shape: Tensor) -> TensorShape:
     try:
         sizes = known(shape, partial=True)
     except NotStatic:
+        return TensorShape(None)
+    return TensorShape([None if size is UNKNOWN or size < 0 else size for size in sizes])
+
+
+def _padded_spec(spec: TensorSpec, shape: Tensor) -> TensorSpec:
+    padded = _static_shape(shape)
+    if padded.rank is None:
         return TensorSpec(None, spec.dtype)
-    padded = TensorShape([None if size is UNKNOWN or size < 0 else size for size in sizes])
     pairs = zip(spec.shape, padded, strict=False) if spec.shape.rank else ()
     is_too_small = any(own is not None and new is not None and own > new for own, new in pairs)
     if spec.shape.rank not in (None, padded.rank) or is_too_small:
@@ -129,3 +139,52 @@ def padded_batch(
     )
     dataset._batch_size = convert(batch_size, hint=dtypes.int64)
     return dataset
+
+
+@method()
+def ragged_batch(
+    self: DatasetV2,
+    batch_size: Any,
+    drop_remainder: Any = False,
+    row_splits_dtype: Any = dtypes.int64,
+    name: str | None = None,
+) -> DatasetV2:
+    """Like `batch`, but a leaf whose shape is not fully known gives a ragged tensor."""
+
+    def ragged_spec(spec: Any) -> Any:
+        if not isinstance(spec, TensorSpec) or not spec.shape or spec.shape.is_fully_defined():
+            return spec
+        last_unknown = max(axis for axis, size in enumerate(spec.shape) if size is None)
+        return RaggedTensorSpec(spec.shape, spec.dtype, last_unknown, row_splits_dtype)
+
+    def as_ragged(spec: Any, value: Any) -> Any:
+        if not isinstance(value, Tensor) or getattr(spec, "ragged_rank", 0) <= 0:
+            return value
+        return RaggedTensor.from_tensor(
+            value, ragged_rank=spec.ragged_rank, row_splits_dtype=spec.row_splits_dtype
+        )
+
+    specs = map_specs(ragged_spec, self.element_spec)
+    leaves = nest.flatten(specs)
+    converted = map_elements(self, lambda *x: list(map(as_ragged, leaves, nest.flatten(x))))
+    return batch(DatasetV2(converted._handle, specs, [self]), batch_size, drop_remainder)
+
+
+@method()
+def sparse_batch(
+    self: DatasetV2, batch_size: Any, row_shape: Any, name: str | None = None
+) -> DatasetV2:
+    """Batches dense elements into sparse tensors, which list every entry, zeros too."""
+    if not isinstance(self.element_spec, TensorSpec):
+        raise TypeError(f"`sparse_batch` needs single dense tensors, not {self.element_spec}.")
+    wanted = _shape_tensor(row_shape)
+
+    def as_sparse(row: Tensor) -> SparseTensor:
+        own = raw.Shape(row, out_type=dtypes.int64)
+        shape = raw.SelectV2(wanted < 0, own, wanted)
+        misfit = ["An element of shape", own, "does not fit the `row_shape`", wanted]
+        raw.Assert(raw.Equal(raw.Size(own), raw.Size(wanted)) & (own <= shape), misfit)
+        return SparseTensor(raw.Where(raw.Fill(own, True)), raw.Reshape(row, [-1]), shape)
+
+    spec = SparseTensorSpec(_static_shape(wanted), self.element_spec.dtype)
+    return batch(DatasetV2(map_elements(self, as_sparse)._handle, spec, [self]), batch_size)

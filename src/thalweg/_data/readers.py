@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -148,6 +149,8 @@ def csv_dataset(
     select_cols: Sequence[int],
     record_defaults: list[Tensor],
     exclude_cols: Sequence[int],
+    *,
+    encoding: str,
 ) -> Stage:
     if select_cols and exclude_cols:
         raise invalid("either `select_cols` or `exclude_cols` should be empty.")
@@ -157,7 +160,8 @@ def csv_dataset(
     if select_cols and len(select_cols) != len(record_defaults):
         raise invalid(f"there are {len(record_defaults)} defaults for the columns {columns}.")
     reader = FieldReader(record_defaults, scalar(na_value, "na_value"), select_cols)
-    delimiter, types = scalar(field_delim, "field_delim"), [x.dtype for x in record_defaults]
+    syntax = {"field_delim": scalar(field_delim, "field_delim"), "use_quote_delim": use_quote_delim}
+    types = [default.dtype for default in record_defaults]
 
     def element(fields: list[bytes], where: str) -> Element:
         if exclude_cols:
@@ -167,13 +171,20 @@ def csv_dataset(
             return [EagerTensor(np.array(value, dtype._numpy), dtype) for value, dtype in pairs]
 
     def read(path: bytes, compression: str) -> Items:
-        quotes = bool(use_quote_delim)
-        rows = csv_rows(path, compression, field_delim=delimiter, use_quote_delim=quotes)
+        rows = csv_rows(path, compression, encoding=encoding, **syntax)
         if header and next(rows, None) is None:
             raise invalid(f"{os.fsdecode(path)} is empty, but should have a header.")
+        has_warned = False
         for line, fields in rows:
-            is_malformed = isinstance(fields, OpError)
-            yield fields if is_malformed else attempt(element, fields, place(path, line))
+            if isinstance(fields, OpError):
+                yield fields
+                continue
+            if len(fields) > 1 and not any(fields) and not has_warned:
+                # Spreadsheets save a blank row so, but TensorFlow takes it for missing values.
+                advice = "has only empty fields, so it gives the defaults. Remove such rows."
+                warnings.warn(f"{place(path, line)} {advice}", stacklevel=1)
+                has_warned = True
+            yield attempt(element, fields, place(path, line))
 
     return _from_files(filenames, compression_type, read)
 
@@ -202,6 +213,8 @@ class CsvDataset(DatasetV2):
         na_value: Any = "",
         select_cols: Any = None,
         exclude_cols: Any = None,
+        *,
+        encoding: str = "utf-8",
     ) -> None:
         defaults = list(map(_as_default, record_defaults))
         handle = csv_dataset(
@@ -214,5 +227,6 @@ class CsvDataset(DatasetV2):
             _or(select_cols, ()),
             defaults,
             _or(exclude_cols, ()),
+            encoding=encoding,
         )
         super().__init__(handle, tuple(TensorSpec((), default.dtype) for default in defaults))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core import dtypes, nest
+from thalweg._core import nest
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype, int64, string
 from thalweg._core.errors import invalid

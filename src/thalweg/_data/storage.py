@@ -23,11 +23,15 @@ from thalweg._data.sources import as_path
 from thalweg._data.stage import Items, Run, Stage, dataset_op, expanded
 from thalweg._data.structure import common_spec
 from thalweg._ops.files import local_path
+from thalweg._structures.ragged.spec import RaggedTensorSpec
+from thalweg._structures.sparse import SparseTensorSpec
 from thalweg._tracing.specs import TensorSpec, TypeSpec
 
 _FILE_NAME = "dataset.elements"
 _COMPRESSES = {None: False, "": False, "NONE": False, "AUTO": True, "GZIP": True, "SNAPPY": True}
-_SPEC_CLASSES: dict[str, type[TypeSpec]] = {kind.__name__: kind for kind in [TensorSpec]}
+_SPEC_CLASSES: dict[str, type[TypeSpec]] = {
+    kind.__name__: kind for kind in (TensorSpec, RaggedTensorSpec, SparseTensorSpec)
+}
 
 
 def _to_json(value: Any) -> Any:
