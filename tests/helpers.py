@@ -15,6 +15,7 @@ TOLERANCES = {
     "float32": 2e-5,
     "float64": 1e-10,
     "complex64": 2e-5,
+    "complex128": 1e-10,
 }
 
 
