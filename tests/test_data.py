@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import thalweg as tf
+from thalweg._ops.permutations import _after_swaps
 
 Dataset = tf.data.Dataset
 experimental = tf.data.experimental
@@ -292,3 +293,12 @@ def test_a_table_is_filled_from_a_dataset():
     table = experimental.index_table_from_dataset(words, vocab_size=2)
     assert table[tf.constant(["flow", "silt"])].numpy().tolist() == [1, -1]
     assert int(experimental.index_table_from_dataset(words.take(0)).size()) == 0
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 5000])
+def test_an_epochs_permutation_is_that_of_swapping_place_by_place(count):
+    targets = np.random.default_rng(count).integers(np.arange(count), count)
+    order = list(range(count))
+    for place, target in enumerate(targets):
+        order[place], order[target] = order[target], order[place]
+    assert _after_swaps(targets).tolist() == order

@@ -8,12 +8,31 @@ from thalweg._core.dtypes import INTEGERS, uint32, uint64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import Dim, Dims, broadcast, merge
-from thalweg._core.tensor import EagerTensor, Tensor, dims
+from thalweg._core.tensor import Array, EagerTensor, Tensor, dims
 from thalweg._ops.random import uniform_bits
 
 # The round constants of the Simon cipher (Beaulieu and others, 2013).
 _SIMON_SEQUENCE = 0x7369F885192C0EF5
 _LEAST_WORD = 8
+
+
+def _after_swaps(targets: Array) -> Array:
+    """The order left by swapping each place in turn with its target, which is never before it.
+
+    A Python loop would hold the interpreter's lock for a second in every million places.
+    """
+    count = len(targets)
+    sorted_targets, steps = np.divmod(np.sort(targets * count + np.arange(count)), count or 1)
+    is_last = np.diff(sorted_targets, append=count) > 0
+    # What a step finds in its own place was left there by the last step that aimed at it.
+    found = np.arange(count)
+    found[sorted_targets[is_last]] = steps[is_last]
+    while not np.array_equal(further := found[found], found):
+        found = further
+    # A step fetches its target's first value, or what the previous step with that target left.
+    order, follows = targets.copy(), ~is_last[:-1]
+    order[steps[1:][follows]] = found[steps[:-1][follows]]
+    return order
 
 
 @host("StatelessShuffle", static=("alg",), own={"key": {uint64}, "counter": {uint64}})
@@ -23,10 +42,8 @@ def shuffle(value: EagerTensor, key: Tensor, counter: Tensor, alg: Dim) -> Tenso
         return value
     count = len(value)
     words = np.asarray(uniform_bits([count], key, counter, alg, dtype=uint32))
-    order = list(range(count))
-    for place, step in enumerate((words % np.arange(count, 0, -1)).tolist()):
-        order[place], order[place + step] = order[place + step], order[place]
-    return EagerTensor(value._value[np.array(order, np.int64)], value.dtype)
+    targets = np.arange(count) + words % np.arange(count, 0, -1)
+    return EagerTensor(value._value.take(_after_swaps(targets), 0), value.dtype)
 
 
 shuffle.shape(lambda value, key, counter, alg: dims(value))
