@@ -46,6 +46,7 @@ def test_a_vocabulary_may_number_its_first_lines(tmp_path):
         (b"a\t1\nb,2\n", "line 2: 'b,2', split at '\\t', has no column 1"),
         (b"a\t1\nb\t2.5\n", "line 2: '2.5' is not a valid int64"),
         (b"a\t1\nb\t2\na\t3\n", "line 3: the key b'a' is given two values"),
+        (b"", "line 1: the file is empty"),
         (WORDS.encode("utf-16"), "line 1: the file is UTF-16"),
     ],
 )

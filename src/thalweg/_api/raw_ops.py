@@ -28,6 +28,11 @@ _RESULT_NAMES = {
     "key counter": "StatelessRandomGetKeyCounter",
     "output_handle tensor": "TensorListPopBack",
     "tensor lengths": "TensorListConcat",
+    "indices values shape": "StringSplit StringSplitV2",
+    "row_splits char_values": "UnicodeDecode",
+    "row_splits char_values char_to_byte_starts": "UnicodeDecodeWithOffsets",
+    "ngrams ngrams_splits": "StringNGrams",
+    "keys values": "LookupTableExportV2",
     "y idx": "Unique UniqueV2",
     "y idx count": "UniqueWithCounts UniqueWithCountsV2",
 }

@@ -75,8 +75,13 @@ def hash_table(*, key_dtype: DType, value_dtype: DType) -> Tensor:
     return wrap(Table(Spec(key_dtype, ()), Spec(value_dtype, ()), is_static=True))
 
 
+@host("MutableHashTableV2", returns=variant, stateful="writes")
+def scalars_table(*, key_dtype: DType, value_dtype: DType) -> Tensor:
+    return wrap(Table(Spec(key_dtype, ()), Spec(value_dtype, ())))
+
+
 @host("MutableHashTableOfTensorsV2", returns=variant, stateful="writes")
-def mutable_table(*, key_dtype: DType, value_dtype: DType, value_shape: Any = ()) -> Tensor:
+def tensors_table(*, key_dtype: DType, value_dtype: DType, value_shape: Any = ()) -> Tensor:
     return wrap(Table(Spec(key_dtype, ()), Spec(value_dtype, tuple(TensorShape(value_shape)))))
 
 
@@ -184,6 +189,8 @@ def initialize_from_file(
     lines = list(itertools.islice(read_lines(name), None if vocab_size < 0 else vocab_size))
     while lines and not lines[-1]:
         lines.pop()
+    if not lines:
+        raise invalid(f"{place(name, 1)}: the file is empty.")
     if len(lines) < vocab_size:
         raise invalid(f"{place(name, len(lines))} is the last, but `vocab_size` is {vocab_size}.")
 
@@ -217,7 +224,7 @@ def _cell(line: bytes, index: int, delimiter: bytes, dtype: DType) -> Any:
         raise ValueError(f"{excerpt(text)} is not a valid {dtype.name}.") from None
 
 
-for _op in (hash_table, mutable_table, dense_table, size):
+for _op in (hash_table, scalars_table, tensors_table, dense_table, size):
     _op.shape(lambda *inputs, **attrs: ())
 for _op in (insert, remove, import_entries, initialize_from_file):
     _op.shape(lambda *inputs, **attrs: [])

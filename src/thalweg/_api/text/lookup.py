@@ -293,12 +293,13 @@ class MutableHashTable(_MutableTable):
     ) -> None:
         super().__init__(key_dtype, value_dtype, default_value, name)
         self._checkpoint = checkpoint
+        types = {"key_dtype": self.key_dtype, "value_dtype": self.value_dtype}
         with eagerly():
-            self.resource_handle = raw.MutableHashTableOfTensorsV2(
-                key_dtype=self.key_dtype,
-                value_dtype=self.value_dtype,
-                value_shape=self._value_shape,
-            )
+            if self._value_shape.rank:
+                handle = raw.MutableHashTableOfTensorsV2(value_shape=self._value_shape, **types)
+            else:
+                handle = raw.MutableHashTableV2(**types)
+        self.resource_handle = handle
 
     def lookup(  # type: ignore[override]
         self, keys: Any, dynamic_default_values: Any = None, name: Any = None
