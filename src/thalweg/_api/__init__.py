@@ -6,6 +6,7 @@ Importing this package exports the everyday names. The others are loaded when on
 from thalweg._api import (  # noqa: F401
     activations,
     arrays,
+    config,
     control_flow,
     creation,
     debugging,

@@ -1,21 +1,24 @@
-"""Types, execution modes, devices, and the classes that lower layers define."""
+"""Types, execution modes, and the classes that lower layers define."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from thalweg._api.exports import export, export_all
 from thalweg._autodiff.custom import custom_gradient
-from thalweg._core import context, dtypes, errors, shapes
+from thalweg._core import context, dtypes, errors, nest, shapes
 from thalweg._core.graph import Graph, Node
+from thalweg._core.registry import raw
+from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
 from thalweg._runtime import names, variables
 from thalweg._runtime.module import Module
-from thalweg._tracing import control_flow, function
-from thalweg._tracing.tensor_array import TensorArray
+from thalweg._tracing import function
+from thalweg._tracing.tensor_array import TensorArray, TensorArraySpec
 from thalweg._transforms.gradient_tape import GradientTape
 from thalweg._transforms.indexed_slices import IndexedSlices, IndexedSlicesSpec
 from thalweg._transforms.sources import UnconnectedGradients
@@ -23,13 +26,13 @@ from thalweg._transforms.sources import UnconnectedGradients
 _DTYPES = {dtype.name: dtype for dtype in vars(dtypes).values() if isinstance(dtype, dtypes.DType)}
 _DTYPES |= {"half": dtypes.float16, "double": dtypes.float64}
 for _name, _value in (_DTYPES | {"DType": dtypes.DType, "as_dtype": dtypes.as_dtype}).items():
-    export(_name, f"dtypes.{_name}")(_value)
-for _value in (
-    errors.OpError,
-    errors.OperatorNotAllowedInGraphError,
-    *errors.OpError.__subclasses__(),
-):
-    export(f"errors.{_value.__name__}")(_value)
+    _prefix = "experimental." if _name.startswith("float8") else ""
+    export(f"{_prefix}{_name}", f"dtypes.{_prefix}{_name}")(_value)
+for _error in errors.OpError.__subclasses__():
+    _words = re.findall("[A-Z][a-z]+", _error.__name__.removesuffix("Error"))
+    export(f"errors.{'_'.join(_words).upper()}")(_error.error_code)
+    export(f"errors.{_error.__name__}")(_error)
+_PYTHON_VALUES = int | float | complex | str | bytes | list | tuple  # type: ignore[type-arg]
 
 export_all(
     {
@@ -40,21 +43,27 @@ export_all(
         "Operation": Node,
         "Tensor": Tensor,
         "TensorArray": TensorArray,
+        "TensorArraySpec": TensorArraySpec,
         "TensorShape": shapes.TensorShape,
         "UnconnectedGradients": UnconnectedGradients,
         "Variable": variables.Variable,
         "VariableAggregation": variables.VariableAggregation,
         "VariableSynchronization": variables.VariableSynchronization,
         "autodiff.GradientTape": GradientTape,
-        "config.functions_run_eagerly": function.functions_run_eagerly,
-        "config.run_functions_eagerly": function.run_functions_eagerly,
         "custom_gradient": custom_gradient,
+        "errors.OK": 0,
+        "errors.OpError": errors.OpError,
+        "errors.OperatorNotAllowedInGraphError": errors.OperatorNotAllowedInGraphError,
         "function": function.function,
         "init_scope": context.eagerly,
         "name_scope": names.name_scope,
         "newaxis": None,
         "variable_creator_scope": variables.variable_creator_scope,
-        "version.VERSION": "2.21.0",
+        "types.experimental.Callable": Callable,
+        "types.experimental.ConcreteFunction": function.ConcreteFunction,
+        "types.experimental.GenericFunction": function.Function,
+        "types.experimental.PolymorphicFunction": function.Function,
+        "types.experimental.TensorLike": TensorLike | np.ndarray | np.generic | _PYTHON_VALUES,
     }
 )
 
@@ -81,61 +90,40 @@ def is_symbolic_tensor(tensor: Any) -> bool:
 
 @export("get_static_value")
 def get_static_value(tensor: Any, partial: bool = False) -> Any:
-    """The value of a tensor, if it is known without running a graph."""
-    errors.refuse("tf.get_static_value", partial=partial)
+    """The value of a tensor, if it is known without running a graph.
+
+    With `partial`, a shape of which some entries are known has None for the others.
+    """
     if not isinstance(tensor, TensorLike):
         return tensor
-    value = constant_value(tensor) if isinstance(tensor, Tensor) else None
-    return None if value is None else value.copy()[()]
+    if not isinstance(tensor, Tensor) or tensor._value is None:
+        return None
+    if (value := constant_value(tensor)) is not None:
+        return value.copy()[()]
+    entries = [None if entry is UNKNOWN else entry for entry in tensor._value.flat]
+    return np.array(entries, object).reshape(tensor._value.shape) if partial else None
 
 
-@export("autograph.experimental.do_not_convert")
-def do_not_convert(func: Any = None) -> Any:
-    """Decorates a function that AutoGraph must leave as it is."""
-    if func is None:
-        return do_not_convert
-
-    # AutoGraph converts no function of this package, and so never sees the call inside.
-    @functools.wraps(func)
-    def unconverted(*args: Any, **kwargs: Any) -> Any:
-        return func(*args, **kwargs)
-
-    return unconverted
+@export("get_current_name_scope")
+def get_current_name_scope() -> str:
+    return names.scoped_name("").removesuffix("/")
 
 
-@export("autograph.experimental.set_loop_options")
-def set_loop_options(
-    parallel_iterations: Any = None,
-    swap_memory: Any = None,
-    maximum_iterations: Any = None,
-    shape_invariants: Any = (),
-) -> Any:
-    """Call this in a loop's body to pass `tf.while_loop` its options."""
-    return control_flow.LoopOptions(maximum_iterations, shape_invariants)
+@export("timestamp")
+def timestamp(name: Any = None) -> Tensor:
+    """The seconds since 1970, at the moment that the op runs."""
+    return raw.Timestamp()
 
 
-class PhysicalDevice(NamedTuple):
-    name: str
-    device_type: str
+@export("register_tensor_conversion_function")
+def register_tensor_conversion_function(
+    base_type: Any, conversion_func: Callable[..., Tensor], priority: int = 100
+) -> None:
+    """Gives the classes a `__tf_tensor__` method. The closest base class's function is used."""
+    errors.refuse("tf.register_tensor_conversion_function", priority=priority != 100)
 
+    def as_tensor(value: Any, dtype: Any = None, name: Any = None) -> Tensor:
+        return conversion_func(value, dtype=dtype, name=name, as_ref=False)
 
-class LogicalDevice(NamedTuple):
-    name: str
-    device_type: str
-
-
-@export("config.list_physical_devices", "config.experimental.list_physical_devices")
-def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    return [PhysicalDevice("/physical_device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
-
-
-@export("config.list_logical_devices", "config.experimental.list_logical_devices")
-def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
-    return [LogicalDevice("/device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
-
-
-@export("device")
-def device(device_name: str | None) -> Any:
-    if device_name and not re.fullmatch(r"(.*[/:])?cpu(:0)?", device_name, re.IGNORECASE):
-        raise errors.NotBuiltError(f"The device {device_name!r}")
-    return contextlib.nullcontext()
+    for kind in nest.flatten(base_type):
+        kind.__tf_tensor__ = as_tensor

@@ -58,7 +58,8 @@ def _check_other_attributes(op: Op, attrs: dict[str, Any], tensors: Any) -> None
 
 
 def _as_function(op: Op) -> Callable[..., Any]:
-    parameters = inspect.signature(op.function).parameters
+    declared = inspect.signature(op.function).parameters
+    parameters = {name: p for name, p in declared.items() if p.kind is not p.VAR_KEYWORD}
     fields = next((key for key, ops in _RESULT_NAMES.items() if op.name in ops.split()), None)
     named: Any = fields and collections.namedtuple(op.name, fields)
 
@@ -77,6 +78,9 @@ def _as_function(op: Op) -> Callable[..., Any]:
             if name in given
         }
         others = {name: value for name, value in given.items() if name not in _HINTS}
+        if len(parameters) < len(declared):
+            # The op collects its attributes itself.
+            attrs |= {n: _attribute(others.pop(n), "str") for n in list(others) if n != "T"}
         if others.get("T") is not None and not op.own and not op.static and not op.many:
             inputs = [convert(value, as_dtype(others["T"])) for value in inputs]
         result = op(*inputs, **attrs)

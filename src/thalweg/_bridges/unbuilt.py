@@ -11,7 +11,7 @@ from thalweg._core.errors import NotBuiltError
 _NAMESPACES = """
     audio experimental.dtensor experimental.numpy
     estimator feature_column image io.gfile lite lookup profiler.experimental queue ragged
-    saved_model.experimental sets signal sparse summary sysconfig test tpu train
+    saved_model.experimental sets signal sparse summary tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
 _CLASSES = """

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 _BY_KEY: dict[Any, DType] = {}
+_BEYOND_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 class DType:
@@ -23,8 +24,8 @@ class DType:
 
     @cached_property
     def _numpy(self) -> np.dtype[Any]:
-        if self._name == "bfloat16":
-            return np.dtype(_ml_dtypes().bfloat16)
+        if self._name in _BEYOND_NUMPY:
+            return np.dtype(getattr(_ml_dtypes(), self._name))
         return np.dtype(object if self._kind in ("string", "handle") else self._name)
 
     @property
@@ -91,15 +92,26 @@ class DType:
     def max(self) -> Any:
         return self._range().max
 
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        """The least and the greatest intensity of an image of this type."""
+        return 0, 1 if self.is_floating or self.is_bool else self.max
+
     def _range(self) -> Any:
         if self.is_floating:
-            return (_ml_dtypes() if self is bfloat16 else np).finfo(self._numpy)
+            return (_ml_dtypes() if self._name in _BEYOND_NUMPY else np).finfo(self._numpy)
         if self.is_integer:
             return np.iinfo(self._numpy)
         raise TypeError(f"{self!r} has no least or greatest value.")
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return self is as_dtype(other)
+
+    def is_subtype_of(self, other: Any) -> builtins.bool:
+        return self is other
+
+    def most_specific_common_supertype(self, types: Any) -> DType | None:
+        return self if all(self is other for other in types) else None
 
     def __eq__(self, other: object) -> builtins.bool:
         try:
@@ -133,7 +145,7 @@ def _define(name: str, enum: int, kind: str) -> DType:
     dtype._enum = enum
     dtype._kind = kind
     _BY_KEY[name] = _BY_KEY[enum] = dtype
-    if name != "bfloat16":
+    if name not in _BEYOND_NUMPY:
         _BY_KEY.setdefault(dtype._numpy, dtype)
     return dtype
 
@@ -142,6 +154,9 @@ float16 = _define("float16", 19, "floating")
 bfloat16 = _define("bfloat16", 14, "floating")
 float32 = _define("float32", 1, "floating")
 float64 = _define("float64", 2, "floating")
+# Values can be cast to and from these, and moved, but not computed with.
+float8_e4m3fn = _define("float8_e4m3fn", 25, "floating")
+float8_e5m2 = _define("float8_e5m2", 24, "floating")
 int8 = _define("int8", 6, "signed")
 int16 = _define("int16", 5, "signed")
 int32 = _define("int32", 3, "signed")
@@ -158,6 +173,7 @@ resource = _define("resource", 20, "handle")
 variant = _define("variant", 21, "handle")
 _BY_KEY.update({"half": float16, "float": float32, "double": float64, float: float32, int: int32})
 
+QUARTERS = frozenset({float8_e4m3fn, float8_e5m2})
 HALVES = frozenset({float16, bfloat16})
 FLOATS = HALVES | {float32, float64}
 COMPLEX = frozenset({complex64, complex128})
@@ -187,7 +203,7 @@ def as_dtype(type_value: Any) -> DType:
 
 def working_type(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` is carried out in before it is rounded."""
-    return float32 if dtype in HALVES else dtype
+    return float32 if dtype in HALVES or dtype in QUARTERS else dtype
 
 
 def integer_type(size: int, *, unsigned: builtins.bool = False) -> DType:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thalweg._core.sizes import UNKNOWN, Dims
@@ -22,8 +23,23 @@ class Dimension:
     def __eq__(self, other: object) -> bool:
         return self.value == _dimension(other)
 
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def is_compatible_with(self, other: Any) -> bool:
+        return TensorShape([self]).is_compatible_with([other])
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        self.merge_with(other)
+
+    def merge_with(self, other: Any) -> Dimension:
+        return Dimension(TensorShape([self]).merge_with([other])[0])
+
     def __repr__(self) -> str:
         return f"Dimension({self.value})"
+
+    def __str__(self) -> str:
+        return "?" if self.value is None else str(self.value)
 
 
 def _dimension(value: Any) -> int | None:
@@ -96,6 +112,11 @@ class TensorShape:
             return TensorShape(None)
         return TensorShape([a if a == b else None for a, b in zip(self, other, strict=True)])
 
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> TensorShape | None:
+        if not all(isinstance(other, TensorShape) for other in others):
+            return None
+        return functools.reduce(TensorShape.most_specific_compatible_shape, others, self)
+
     def merge_with(self, other: Any) -> TensorShape:
         other = TensorShape(other)
         self.assert_is_compatible_with(other)
@@ -128,6 +149,10 @@ class TensorShape:
     def assert_is_compatible_with(self, other: Any) -> None:
         if not self.is_compatible_with(other):
             raise ValueError(f"Shapes {self} and {TensorShape(other)} are incompatible.")
+
+    def assert_same_rank(self, other: Any) -> None:
+        if len({self.rank, TensorShape(other).rank} - {None}) > 1:
+            raise ValueError(f"Shapes {self} and {TensorShape(other)} must have the same rank.")
 
     def assert_is_fully_defined(self) -> None:
         if not self.is_fully_defined():

@@ -106,6 +106,8 @@ class Tensor(Operators, TensorLike):
     def ref(self) -> Reference:
         return Reference(self)
 
+    experimental_ref = ref
+
     def __hash__(self) -> int:
         raise TypeError("Tensor is unhashable. Use tensor.ref() as the key instead.")
 
@@ -120,7 +122,7 @@ class EagerTensor(Tensor):
     """A tensor whose elements are in an array that nothing writes to."""
 
     _value: Array
-    device = CPU_NAME
+    device = backing_device = CPU_NAME
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self._value = array
@@ -134,6 +136,9 @@ class EagerTensor(Tensor):
         view = self._value.view()
         view.flags.writeable = False
         return np.array(view, dtype=dtype, copy=copy)
+
+    def cpu(self) -> EagerTensor:
+        return self
 
     def __bool__(self) -> bool:
         return bool(self._value)
@@ -227,6 +232,10 @@ class SymbolicTensor(Tensor):
         raise NotImplementedError(
             f"Cannot convert {self!r} to a NumPy array while it is traced. Use TensorFlow's ops."
         )
+
+    def __str__(self) -> str:
+        shape = "" if self._dims is None else f"shape={self.shape}, "
+        return f'Tensor("{self.name}", {shape}dtype={self.dtype.name})'
 
     def __repr__(self) -> str:
         return f"<tf.Tensor '{self.name}' shape={self.shape} dtype={self.dtype.name}>"

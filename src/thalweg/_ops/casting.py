@@ -24,7 +24,7 @@ def _cast_sizes(x: Array, *, DstT: DType) -> Array:
 @elementwise("Cast", returns="DstT", on_sizes=_cast_sizes)
 def cast_op(x: Array, *, DstT: DType) -> Any:
     source = dtypes.as_dtype(x.dtype)
-    if not {source, DstT} <= NUMBERS | BOOLEAN:
+    if not {source, DstT} <= NUMBERS | BOOLEAN | dtypes.QUARTERS:
         reason = f"Cast {source.name} to {DstT.name} is not supported."
         raise UnimplementedError(None, None, reason)
     x = widened(x)

@@ -58,6 +58,9 @@ class ConcreteFunction:
             examples = zip(components(leaves), arguments.tensors, strict=True)
             graph.examples = {id(p): x for p, x in examples if isinstance(x, Tensor)}
             args, kwargs = arguments.with_leaves(leaves)
+            for name, value in self._signature.bind(*args, **kwargs).arguments.items():
+                for parameter in components(value):
+                    parameter.op.name = graph.unique_name(name)  # type: ignore[attr-defined]
             self.structured_input_signature = arguments.described(specs)
             self.structured_outputs = nest.map_structure(
                 as_value, owner._traceable()(*args, **kwargs)

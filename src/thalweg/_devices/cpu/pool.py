@@ -32,6 +32,18 @@ def thread_count() -> int:
 
 
 class Pool:
+    # The number of threads that the program has asked for, or 0 if it leaves that open.
+    requested = 0
+    _started_with = 0
+
+    @classmethod
+    def request(cls, count: int) -> None:
+        if not 0 <= count <= machine.MAX_THREADS:
+            raise ValueError(f"The number of threads must be 0 to {machine.MAX_THREADS}: {count}.")
+        if cls._started_with not in (0, count or thread_count()):
+            raise RuntimeError("The number of threads cannot change once compiled code has run.")
+        cls.requested = count
+
     def __init__(self, worker_address: int) -> None:
         self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(worker_address)
         self._lock = threading.Lock()
@@ -54,7 +66,7 @@ class Pool:
         state = (ctypes.c_int64 * machine.POOL_WORDS)()
         # Workers use the state until the process ends, so it is never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
-        state[machine.THREADS] = thread_count()
+        state[machine.THREADS] = Pool._started_with = Pool.requested or thread_count()
         state[machine.WAKE_READER], state[machine.WAKE_WRITER] = os.pipe()
         address = ctypes.addressof(state)
         for _ in range(state[machine.THREADS] - 1):

@@ -96,15 +96,31 @@ def _is_source_of(node: Any, code: types.CodeType) -> bool:
     return bool(spans) and all(start <= (a, c) and (b, d) <= end for a, b, c, d in spans)
 
 
-def _rewritten(function: types.FunctionType) -> types.CodeType:
-    """The function's new code, or its old code if its source cannot be found."""
+def _transformed(function: types.FunctionType) -> tuple[Any, str | None] | None:
+    """The function's new syntax tree and the name of its class, if its source can be found."""
     code = function.__code__
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
     found = [entry for entry in _definitions(source) if _is_source_of(entry[0], code)]
     if not found:
-        return code
+        return None
     node, class_name = found[-1]
-    node = transform(copy.deepcopy(node), class_name)
+    return transform(copy.deepcopy(node), class_name), class_name
+
+
+def converted_source(function: Any) -> str:
+    found = _transformed(function) if isinstance(function, types.FunctionType) else None
+    if found is None:
+        raise ValueError(f"The source of {function!r} cannot be found. Pass a plain function.")
+    found[0].decorator_list = []
+    return f"{ast.unparse(found[0])}\n"
+
+
+def _rewritten(function: types.FunctionType) -> types.CodeType:
+    """The function's new code, or its old code if its source cannot be found."""
+    code, found = function.__code__, _transformed(function)
+    if found is None:
+        return code
+    node, class_name = found
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kw_defaults)
     if isinstance(node, ast.FunctionDef):
         # Under its own name, a recursive function would find itself instead of its closure.

@@ -152,6 +152,10 @@ def _iterator_walk(iterator: Any, has_stopped: Thunk) -> tuple[Any, Any, Any, An
 def _length(value: Any) -> Any:
     if isinstance(value, TensorArray):
         return value.size()
+    if hasattr(value, "cardinality") and not state.context.is_eager:
+        count = value.cardinality()
+        raw.Assert(count >= 0, ["len() needs a dataset whose length is finite and known."])
+        return count
     if not is_traced(value):
         return len(value)
     if value.shape.rank == 0:
@@ -177,7 +181,23 @@ def _extreme(pairwise: Any, whole: Any, *values: Any) -> Any:
     return reduce(pairwise, values) if len(values) > 1 else whole(values[0], 0)
 
 
+def _on_datasets(builtin: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        has_dataset = any(hasattr(type(value), "as_numpy_iterator") for value in args)
+        return (traced if has_dataset and not state.context.is_eager else builtin)(*args, **kwargs)
+
+    return dispatch
+
+
+def _zipped(*datasets: Any) -> Any:
+    return type(datasets[0]).zip(datasets)
+
+
 BUILTINS: dict[Any, Callable[..., Any]] = {
+    builtins.enumerate: _on_datasets(enumerate, lambda items, start=0: items.enumerate(start)),
+    builtins.zip: _on_datasets(zip, _zipped),
+    builtins.map: _on_datasets(map, lambda function, *items: _zipped(*items).map(function)),
+    builtins.filter: _on_datasets(filter, lambda predicate, items: items.filter(predicate)),
     builtins.len: _length,
     builtins.range: _range,
     builtins.int: _on_tensors(int, partial(raw.Cast, DstT=dtypes.int32)),

@@ -1,0 +1,76 @@
+"""What a program can ask about the library itself: its version, its build and its log."""
+
+from __future__ import annotations
+
+import logging
+import platform
+from importlib import metadata
+from typing import Any
+
+from thalweg._api.exports import export, export_all, export_function
+
+_LOGGER = logging.getLogger("tensorflow")
+
+export_all(
+    {
+        "version.COMPILER_VERSION": platform.python_compiler(),
+        "version.GIT_VERSION": "thalweg",
+        "version.GRAPH_DEF_VERSION": 2474,
+        "version.GRAPH_DEF_VERSION_MIN_CONSUMER": 0,
+        "version.GRAPH_DEF_VERSION_MIN_PRODUCER": 0,
+        "version.VERSION": "2.21.0",
+        "compat.v1.logging.get_verbosity": _LOGGER.getEffectiveLevel,
+        "compat.v1.logging.set_verbosity": _LOGGER.setLevel,
+        "compat.v1.logging.warn": _LOGGER.warning,
+    }
+)
+for _name in ("DEBUG", "INFO", "WARN", "ERROR", "FATAL"):
+    export(f"compat.v1.logging.{_name}")(getattr(logging, _name))
+for _name in ("debug", "info", "warning", "error", "fatal", "log"):
+    export(f"compat.v1.logging.{_name}")(getattr(_LOGGER, _name))
+
+
+@export("get_logger")
+def get_logger() -> logging.Logger:
+    return _LOGGER
+
+
+@export("sysconfig.get_build_info")
+def get_build_info() -> dict[str, Any]:
+    return {
+        "cpu_compiler": f"llvmlite {metadata.version('llvmlite')}",
+        "is_cuda_build": False,
+        "is_rocm_build": False,
+        "is_tensorrt_build": False,
+    }
+
+
+for _name in ("cuda", "gpu_support", "rocm"):
+    export_function(lambda: False, f"test.is_built_with_{_name}")
+
+
+@export("test.is_built_with_xla")
+def is_built_with_xla() -> bool:
+    """Programs ask this to learn whether `jit_compile=True` works, which it does."""
+    return True
+
+
+@export("test.is_cpu_target_available")
+def is_cpu_target_available(target: str) -> bool:
+    machines = {"x86": ("x86_64", "amd64"), "aarch64": ("aarch64", "arm64")}
+    return platform.machine().lower() in machines.get(target, ())
+
+
+@export("test.is_gpu_available")
+def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
+    return False
+
+
+@export("test.gpu_device_name")
+def gpu_device_name() -> str:
+    return ""
+
+
+@export("test.experimental.sync_devices")
+def sync_devices() -> None:
+    """An op has finished by the time that it returns, so there is nothing to wait for."""
