@@ -108,3 +108,17 @@ def test_unigrams_are_learned_or_read(tmp_path):
     path.write_text("the,3\nof,many\n")
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"vocabulary\.csv, line 2"):
         r.fixed_unigram_candidate_sampler([[0]], 1, 1, False, 2, str(path))
+
+
+def test_each_kind_of_op_has_its_own_stream_and_tracing_disturbs_none():
+    r.set_seed(1)
+    r.uniform([2], seed=3)
+    tf.function(lambda: r.uniform([2]))()
+    assert r.normal([2], seed=3).numpy() == pytest.approx([-0.6709, 0.2236], abs=1e-4)
+    assert_close(r.uniform([2]), np.float32([0.16513085, 0.9014813]))
+
+
+def test_an_empty_range_can_fill_an_empty_shape():
+    assert r.uniform([0], 2, 2, tf.int32).shape == [0]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="minval < maxval"):
+        r.uniform([1], 2, 2, tf.int32)

@@ -29,6 +29,12 @@ def eigen_parts(decompose):
     return lambda x: [abs(part) ** 2 for part in decompose(x)]
 
 
+def sorted_eig(x):
+    values, vectors = la.eig(x)
+    order = tf.argsort(abs(values))
+    return tf.gather(values, order), tf.gather(vectors, order, axis=1)
+
+
 for align in ["RIGHT_LEFT", "LEFT_RIGHT", "RIGHT_RIGHT"]:
     KINKS[f"bands_{align}"] = (
         lambda x, d, align=align: [
@@ -98,7 +104,7 @@ KINKS["cholesky_convention"] = la.cholesky, a([[4, 1], [1, 3]])
 SMOOTH["determinants"] = (lambda x: [la.det(x), *la.slogdet(-x)]), SQUARE
 SMOOTH["eigvalsh"] = la.eigvalsh, SQUARE
 SMOOTH["sqrtm"] = la.sqrtm, SQUARE
-SMOOTH["eig"] = eigen_parts(la.eig), a([[1, 0.5, 0], [0.3, -3, 1], [0.2, 0.4, 5]])
+SMOOTH["eig"] = eigen_parts(sorted_eig), a([[1, 0.5, 0], [0.3, -3, 1], [0.2, 0.4, 5]])
 KINKS["logm"] = without_gradient(la.logm), COMPLEX
 for kind, shape in {"tall": (4, 2), "wide": (2, 2, 3)}.items():
     SMOOTH[f"qr_{kind}"] = (lambda x: list(la.qr(x))), f(*shape)

@@ -13,6 +13,10 @@ KINKS["whole_range"] = (
     ],
     SEED,
 )
+KINKS["truncated_normal"] = (
+    lambda seed: [r.stateless_truncated_normal([3, 15], seed, dtype=t) for t in ("half", "double")],
+    SEED,
+)
 KINKS["new_seeds"] = (lambda seed: [r.split(tf.reshape(seed, [2]), 3), r.fold_in(seed, 7)]), SEED
 KINKS["shuffle"] = (lambda x, seed: r.experimental.stateless_shuffle(x, seed)), i(range(11)), SEED
 KINKS["index_shuffle"] = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from functools import partial
 from typing import Any
 
 from thalweg._api.exports import export, export_function
@@ -19,6 +20,7 @@ from thalweg._runtime import seeds
 
 # A key and a counter.
 Stream = tuple[Tensor, Tensor]
+_UNIFORM_TYPES = dtypes.FLOATS | dtypes.INDICES | {dtypes.uint32, dtypes.uint64}
 export("random.set_seed")(seeds.set_seed)
 
 
@@ -47,6 +49,8 @@ def seeded(seed: Any, alg: Any = None) -> Stream:
 def draw_uniform(shape: Any, stream: Stream, minval: Any, maxval: Any, dtype: Any) -> Tensor:
     """Integers with both bounds None cover their dtype's whole range."""
     dtype = as_dtype(dtype)
+    if dtype not in _UNIFORM_TYPES:
+        raise ValueError(f"Uniform numbers are floats or wide integers, not {dtype.name}.")
     if dtype.is_integer:
         if minval is None and maxval is None:
             return raw.StatelessRandomUniformFullIntV2(shape, *stream, PHILOX, dtype=dtype)
@@ -54,8 +58,11 @@ def draw_uniform(shape: Any, stream: Stream, minval: Any, maxval: Any, dtype: An
             raise ValueError(f"Random numbers of dtype {dtype.name} need both bounds, or neither.")
         bounds = convert(minval, dtype), convert(maxval, dtype)
         return raw.StatelessRandomUniformIntV2(shape, *stream, PHILOX, *bounds)
+    numbers = raw.StatelessRandomUniformV2(shape, *stream, PHILOX, dtype=dtype)
+    if isinstance(minval, int) and minval == 0 and maxval is None:
+        return numbers
     low, high = convert(minval, dtype), convert(1 if maxval is None else maxval, dtype)
-    return raw.StatelessRandomUniformV2(shape, *stream, PHILOX, dtype=dtype) * (high - low) + low
+    return numbers * (high - low) + low
 
 
 @export("random.uniform")
@@ -67,7 +74,7 @@ def uniform(
     seed: Any = None,
     name: Any = None,
 ) -> Tensor:
-    return draw_uniform(shape, seeds.draw(shape, seed), minval, maxval, dtype)
+    return draw_uniform(shape, seeds.draw(shape, seed, as_dtype(dtype)), minval, maxval, dtype)
 
 
 @export("random.stateless_uniform")
@@ -96,7 +103,8 @@ def _export_normal(name: str, op: Any) -> None:
         seed: Any = None,
         name: Any = None,
     ) -> Tensor:
-        return draw_normal(op, shape, seeds.draw(shape, seed), mean, stddev, dtype)
+        stream = seeds.draw(shape, seed, (op, as_dtype(dtype)))
+        return draw_normal(op, shape, stream, mean, stddev, dtype)
 
     def stateless(
         shape: Any,
@@ -128,7 +136,7 @@ def _shuffled(value: Tensor, stream: Stream) -> Tensor:
 @export("random.shuffle")
 def shuffle(value: Any, seed: Any = None, name: Any = None) -> Tensor:
     rows = convert(value)
-    return _shuffled(rows, seeds.draw(raw.Shape(rows)[:1], seed))
+    return _shuffled(rows, seeds.draw(raw.Shape(rows)[:1], seed, shuffle))
 
 
 @export("random.experimental.stateless_shuffle")
@@ -136,7 +144,11 @@ def stateless_shuffle(value: Any, seed: Any, alg: Any = "auto_select", name: Any
     return _shuffled(convert(value), seeded(seed, alg))
 
 
-def _dropped(x: Any, rate: Any, noise_shape: Any, stream_for: Any) -> Tensor:
+@export("nn.experimental.general_dropout")
+def general_dropout(
+    x: Any, rate: Any, uniform_sampler: Any, noise_shape: Any = None, name: Any = None
+) -> Tensor:
+    """`uniform_sampler(shape=..., dtype=...)` gives numbers from 0 to 1."""
     values = convert(x)
     if not values.dtype.is_floating:
         raise ValueError(f"Dropout needs a floating dtype, but `x` has {values.dtype.name}.")
@@ -145,7 +157,7 @@ def _dropped(x: Any, rate: Any, noise_shape: Any, stream_for: Any) -> Tensor:
     shape = raw.Shape(values) if noise_shape is None else noise_shape
     if isinstance(shape, list | tuple | TensorShape):
         shape = [dim_of(values, axis) if size is None else size for axis, size in enumerate(shape)]
-    noise = raw.StatelessRandomUniformV2(shape, *stream_for(shape), PHILOX, dtype=values.dtype)
+    noise = uniform_sampler(shape=shape, dtype=values.dtype)
     kept = values * (1 / convert(1 - rate, values.dtype))
     return raw.SelectV2(noise >= rate, kept, 0)
 
@@ -154,11 +166,11 @@ def _dropped(x: Any, rate: Any, noise_shape: Any, stream_for: Any) -> Tensor:
 def dropout(
     x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: Any = None
 ) -> Tensor:
-    return _dropped(x, rate, noise_shape, lambda shape: seeds.draw(shape, seed))
+    return general_dropout(x, rate, partial(uniform, seed=seed), noise_shape)
 
 
 @export("nn.experimental.stateless_dropout")
 def stateless_dropout(
     x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: Any = None
 ) -> Tensor:
-    return _dropped(x, rate, noise_shape, lambda shape: seeded(seed, rng_alg))
+    return general_dropout(x, rate, partial(stateless_uniform, seed=seed, alg=rng_alg), noise_shape)

@@ -12,8 +12,8 @@ from thalweg._core import dtypes, kernel
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import FLOATS, INDICES, DType, float32, float64, uint32, uint64
 from thalweg._core.errors import invalid
-from thalweg._core.registry import composite, primitive, raw
-from thalweg._core.sizes import Dim, Dims, ceil_divide, exact, merge, product
+from thalweg._core.registry import composite, host, primitive, raw
+from thalweg._core.sizes import Dim, Dims, ceil_divide, exact, merge, product, same
 from thalweg._core.tensor import Array, Tensor, dims
 from thalweg._ops.casting import cast
 from thalweg._ops.checks import require
@@ -25,6 +25,8 @@ _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _SEED_KEY = 0x02461E29_3EC8F720
 _WORD = 0xFFFFFFFF
+# The stretch of the stream that is set aside for one truncated normal number.
+_WORDS_PER_TRUNCATED = 256
 _MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, float32: 23, float64: 52}
 
 
@@ -61,17 +63,17 @@ _UFUNCS = {
 }
 
 
+def _blocks(key: Array, counter: Array, numbers: Array) -> Array:
+    state = key[0], counter[0], counter[1], numbers.astype(np.uint64)
+    return np.stack(_philox(lambda name, x, y: _UFUNCS[name](x, y), *state), 1)
+
+
 @primitive("_RandomBits", types={uint64}, returns=uint32)
 def random_bits(key: Array, counter: Array, *, blocks: Dim) -> Array:
-    numbers = np.arange(blocks, dtype=np.uint64)
-    words = _philox(lambda name, x, y: _UFUNCS[name](x, y), key[0], counter[0], counter[1], numbers)
-    return np.stack(words, 1)
+    return _blocks(key, counter, np.arange(blocks))
 
 
-@random_bits.shape
-def _random_bits_shape(key: Tensor, counter: Tensor, *, blocks: Dim) -> Dims:
-    merge(dims(key) + dims(counter), (1, 2), "the sizes of the key and counter, and Philox's")
-    return (blocks, 4)
+random_bits.shape(lambda key, counter, blocks: (blocks, 4))
 
 
 @random_bits.lowering
@@ -96,10 +98,15 @@ def _lower_random_bits(
     return kernel.Update(build)
 
 
-def _bits(count: Dim, key: Tensor, counter: Tensor, alg: Dim, size: int) -> Tensor:
-    """A vector of random unsigned integers. Those of under 8 bytes use up 4 each."""
+def _check_stream(key: Tensor, counter: Tensor, alg: Dim) -> None:
     if exact(alg) != PHILOX:
         raise invalid(f"`alg` must be Philox ({PHILOX}), but is {alg}.")
+    merge(dims(key) + dims(counter), (1, 2), "the sizes of the key and counter, and Philox's")
+
+
+def _bits(count: Dim, key: Tensor, counter: Tensor, alg: Dim, size: int) -> Tensor:
+    """A vector of random unsigned integers. Those of under 8 bytes use up 4 each."""
+    _check_stream(key, counter, alg)
     words = count * 2 if size == 8 else count
     blocks = ceil_divide(words, 4)
     bits = part(raw.Reshape(random_bits(key, counter, blocks=blocks), [blocks * 4]), 0, 0, words)
@@ -108,9 +115,8 @@ def _bits(count: Dim, key: Tensor, counter: Tensor, alg: Dim, size: int) -> Tens
     return cast(bits, dtypes.integer_type(size, unsigned=True))
 
 
-def _uniform(count: Dim, key: Tensor, counter: Tensor, alg: Dim, dtype: DType) -> Tensor:
+def _as_uniform(bits: Tensor, dtype: DType) -> Tensor:
     """A random mantissa under the exponent of 1 is uniform in [1, 2)."""
-    bits = _bits(count, key, counter, alg, dtype.size)
     if dtype is float64:
         bits = raw.LeftShift(bits, 32) | raw.RightShift(bits, 32)
     one = np.ones((), dtype._numpy).view(bits.dtype._numpy)
@@ -137,8 +143,8 @@ def _float_type(dtype: DType) -> DType:
 
 @composite("StatelessRandomUniformV2", **_STATELESS)
 def uniform(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType) -> Tensor:
-    count = product(as_shape(shape))
-    return raw.Reshape(_uniform(count, key, counter, alg, _float_type(dtype)), shape)
+    bits = _bits(product(as_shape(shape)), key, counter, alg, _float_type(dtype).size)
+    return raw.Reshape(_as_uniform(bits, dtype), shape)
 
 
 @composite("StatelessRandomUniformFullIntV2", **_STATELESS)
@@ -149,28 +155,45 @@ def uniform_bits(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: 
     return raw.Reshape(cast(bits, dtype), shape)
 
 
-@composite("StatelessRandomNormalV2", **_STATELESS)
-def normal(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType) -> Tensor:
-    """Box and Muller's method: a radius and an angle give two numbers."""
-    count = product(as_shape(shape))
-    pairs = ceil_divide(count, 2)
-    numbers = _uniform(pairs * 2, key, counter, alg, dtypes.working_type(_float_type(dtype)))
-    first, second = raw.Unpack(raw.Reshape(numbers, [pairs, 2]), num=2, axis=1)
+def _as_normal(numbers: Tensor) -> Tensor:
+    """Box and Muller's method: each two uniform numbers are a radius and an angle."""
+    first, second = raw.Unpack(raw.Reshape(numbers, [dims(numbers)[0] // 2, 2]), num=2, axis=1)
     radius = raw.Sqrt(-2 * raw.Log(raw.Maximum(first, 1e-7)))
     angle = 2 * math.pi * second
     both = raw.Pack([radius * raw.Sin(angle), radius * raw.Cos(angle)], axis=1)
-    return raw.Reshape(cast(part(raw.Reshape(both, [pairs * 2]), 0, 0, count), dtype), shape)
+    return raw.Reshape(both, dims(numbers))
 
 
-@composite("StatelessTruncatedNormalV2", **_STATELESS)
+@composite("StatelessRandomNormalV2", **_STATELESS)
+def normal(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType) -> Tensor:
+    count, working = product(as_shape(shape)), dtypes.working_type(_float_type(dtype))
+    numbers = uniform([ceil_divide(count, 2) * 2], key, counter, alg, dtype=working)
+    return raw.Reshape(cast(part(_as_normal(numbers), 0, 0, count), dtype), shape)
+
+
+@host("StatelessTruncatedNormalV2", **_STATELESS)
 def truncated(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType) -> Tensor:
-    """Normal within two deviations, by solving erf(x) = y with Newton's method."""
-    numbers = uniform(shape, key, counter, alg, dtype=dtypes.working_type(_float_type(dtype)))
-    y = (2 * numbers - 1) * math.erf(math.sqrt(2))
-    x = raw.Sign(y) * raw.Sqrt(-math.pi / 4 * raw.Log1p(-y * y))
-    for _ in range(3):
-        x = x - (raw.Erf(x) - y) * (math.sqrt(math.pi) / 2) * raw.Exp(x * x)
-    return cast(raw.Minimum(raw.Maximum(math.sqrt(2) * x, -2), 2), dtype)
+    """Normal within two deviations. Each few results have a run of blocks to draw again from."""
+    _check_stream(key, counter, alg)
+    count, working = product(as_shape(shape)), dtypes.working_type(_float_type(dtype))
+    width = 16 // working.size
+    pending = np.arange(ceil_divide(count, width))
+    samples, filled = np.empty((len(pending), width), working._numpy), np.zeros_like(pending)
+    starts, attempt = pending * width * _WORDS_PER_TRUNCATED // 4, 0
+    while len(pending):
+        words = _blocks(np.asarray(key), np.asarray(counter), starts[pending] + attempt)
+        bits = convert(words.astype(np.uint32).view(f"u{working.size}").ravel())
+        drawn = np.asarray(_as_normal(_as_uniform(bits, working))).reshape(-1, width)
+        is_kept = np.abs(drawn) < 2
+        places = filled[pending, None] + is_kept.cumsum(1) - 1
+        is_kept &= places < width
+        samples[pending[is_kept.nonzero()[0]], places[is_kept]] = drawn[is_kept]
+        filled[pending] += is_kept.sum(1)
+        pending, attempt = pending[filled[pending] < width], attempt + 1
+    return cast(convert(samples.ravel()[:count].reshape(shape)), dtype)
+
+
+truncated.shape(lambda shape, key, counter, alg, dtype: as_shape(shape))
 
 
 @composite(
@@ -182,6 +205,9 @@ def truncated(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DTy
 def uniform_integers(
     shape: Dims, key: Tensor, counter: Tensor, alg: Dim, minval: Tensor, maxval: Tensor
 ) -> Tensor:
+    count = product(as_shape(shape))
+    if same(count, 0):
+        return raw.BroadcastTo(minval, shape)
     require(minval < maxval, lambda: f"need minval < maxval, but got {minval} and {maxval}.")
-    bits = raw.Reshape(_bits(product(as_shape(shape)), key, counter, alg, minval.dtype.size), shape)
+    bits = raw.Reshape(_bits(count, key, counter, alg, minval.dtype.size), shape)
     return minval + cast(bits % cast(maxval - minval, bits.dtype), minval.dtype)

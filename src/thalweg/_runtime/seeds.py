@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import weakref
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,11 @@ BLOCKS_PER_NUMBER = 256
 class _Seeds:
     def __init__(self, seed: int | None) -> None:
         self.seed = seed
-        self.op_seeds = random.Random(seed)
-        # Eager calls that are given the same seed share a stream.
-        self.eager_positions: dict[tuple[int, int], Variable] = {}
+        self.eager_op_seeds = random.Random(seed)
+        # Tracing has a source of its own, and so leaves the eager numbers as they are.
+        self.traced_op_seeds = random.Random(None if seed is None else f"traced {seed}")
+        # Eager calls of one kind that are given the same seed share a stream.
+        self.eager_positions: dict[Hashable, Variable] = {}
 
 
 _seeds = _Seeds(None)
@@ -46,8 +49,9 @@ def set_seed(seed: int | None) -> None:
 def seed_pair(op_seed: int | None) -> tuple[int, int]:
     """The key and the stream number for one op."""
     if op_seed is None:
-        key = _seeds.op_seeds.randint(0, _LIMIT) if _seeds.seed is None else _seeds.seed
-        op_seed = _seeds.op_seeds.randint(0, _LIMIT)
+        source = _seeds.eager_op_seeds if state.context.is_eager else _seeds.traced_op_seeds
+        key = source.randint(0, _LIMIT) if _seeds.seed is None else _seeds.seed
+        op_seed = source.randint(0, _LIMIT)
     else:
         key = _DEFAULT_GLOBAL_SEED if _seeds.seed is None else _seeds.seed
     pair = key % _LIMIT, int(op_seed) % _LIMIT
@@ -63,14 +67,14 @@ def count_of(shape: Any) -> Tensor:
     return raw.Prod(raw.Cast(convert(shape, hint=int64), DstT=uint64), 0)
 
 
-def draw(shape: Any, op_seed: int | None) -> tuple[Tensor, Tensor]:
+def draw(shape: Any, op_seed: int | None, kind: Hashable = None) -> tuple[Tensor, Tensor]:
     """A key and counter for random numbers of this shape. The stream's position is a variable."""
     pair = key, stream = seed_pair(op_seed)
     position = _new_position()
     if not state.context.is_eager:
         _traced_positions[id(position._storage)] = position._storage
     elif op_seed is not None:
-        position = _seeds.eager_positions.setdefault(pair, position)
+        position = _seeds.eager_positions.setdefault((pair, kind), position)
     counter = raw.Pack([position.value(), convert(stream, uint64)])
     position.assign_add(count_of(shape) * BLOCKS_PER_NUMBER)
     return convert([key], uint64), counter

@@ -38,9 +38,10 @@ def expm(input: Any, name: Any = None) -> Tensor:
     degree, reach = _PADE.get(x.dtype.real_dtype, _PADE[float64])
     norm = raw.Max(raw.Sum(abs(raw.StopGradient(x)), -2, keep_dims=True), -1, keep_dims=True)
     halvings = raw.Ceil(raw.Log(norm / reach) / math.log(2))
-    halvings = raw.SelectV2(raw.IsFinite(halvings) & (halvings > 0), halvings, 0)
+    is_finite = raw.IsFinite(norm)
+    halvings = raw.SelectV2(is_finite & (halvings > 0), halvings, 0)
     most = raw.Max(raw.Reshape(halvings, [-1]), 0)
-    start = _pade(x * cast(2**-halvings, x.dtype), degree)
+    start = _pade(raw.SelectV2(is_finite, x, 0) * cast(2**-halvings, x.dtype), degree)
 
     def square(done: Tensor, y: Tensor) -> list[Tensor]:
         # Finished matrices sit out, as squaring them could overflow and spoil their gradient.
@@ -49,7 +50,7 @@ def expm(input: Any, name: Any = None) -> Tensor:
         return [done + 1, raw.EnsureShape(squared, shape=start.shape)]
 
     result = while_loop(lambda done, y: done < most, square, [raw.ZerosLike(most), start])[1]
-    return cast(result, given.dtype)
+    return cast(raw.SelectV2(is_finite, result, math.nan), given.dtype)
 
 
 @export("linalg.sqrtm", "matrix_square_root")

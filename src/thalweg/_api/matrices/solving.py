@@ -56,7 +56,7 @@ def _unit_lower(lower_upper: Tensor) -> Tensor:
     return raw.MatrixSetDiagV3(raw.MatrixBandPart(lower_upper, -1, 0), ones, 0)
 
 
-def _rows_in_order(matrices: Tensor, order: Tensor) -> Tensor:
+def rows_in_order(matrices: Tensor, order: Tensor) -> Tensor:
     """Picks the rows of each matrix. The two batches broadcast."""
     leading = raw.BroadcastArgs(raw.Shape(matrices)[:-1], raw.Shape(order))
     matrices = raw.BroadcastTo(matrices, raw.ConcatV2([leading, raw.Shape(matrices)[-1:]], 0))
@@ -65,12 +65,16 @@ def _rows_in_order(matrices: Tensor, order: Tensor) -> Tensor:
     return raw.GatherV2(matrices, order, batch_rank, batch_dims=batch_rank)
 
 
+def inverse_order(order: Tensor) -> Tensor:
+    return raw.TopKV2(-order, dim_of(order, -1))[1]
+
+
 @export("linalg.lu_solve")
 def lu_solve(
     lower_upper: Any, perm: Any, rhs: Any, validate_args: bool = False, name: Any = None
 ) -> Tensor:
     factors, rhs = pair(lower_upper, rhs)
-    half = triangular_solve(_unit_lower(factors), _rows_in_order(rhs, convert(perm)))
+    half = triangular_solve(_unit_lower(factors), rows_in_order(rhs, convert(perm)))
     return triangular_solve(factors, half, lower=False)
 
 
@@ -88,7 +92,7 @@ def lu_reconstruct(
 ) -> Tensor:
     factors = convert(lower_upper)
     shuffled = times(_unit_lower(factors), raw.MatrixBandPart(factors, 0, -1))
-    return _rows_in_order(shuffled, raw.TopKV2(-convert(perm), dim_of(factors, -1))[1])
+    return rows_in_order(shuffled, inverse_order(convert(perm)))
 
 
 def _rounding_error(matrices: Tensor, dtype: DType) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,8 @@ def _categorical(logits: Any, num_samples: Any, dtype: Any, stream_for: Any) -> 
 def categorical(
     logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: Any = None
 ) -> Tensor:
-    return _categorical(logits, num_samples, dtype, lambda shape: seeds.draw(shape, seed))
+    stream_for = partial(seeds.draw, op_seed=seed, kind=categorical)
+    return _categorical(logits, num_samples, dtype, stream_for)
 
 
 @export("random.stateless_categorical")

@@ -23,6 +23,12 @@ def neighbours(x: Tensor) -> tuple[Tensor, Tensor]:
     return raw.ConcatV2([x[..., 1:, :], edge], -2), raw.ConcatV2([edge, x[..., :-1, :]], -2)
 
 
+def adjoint_diagonals(diagonals: Tensor) -> Tensor:
+    """Those of a tridiagonal matrix's adjoint."""
+    upper, main, lower = raw.Unpack(conjugate(diagonals)[..., None], num=3, axis=-3)
+    return raw.Pack([neighbours(lower)[0], main, neighbours(upper)[1]], axis=-3)[..., 0]
+
+
 def _eliminate(rows: Array, *, pivoting: bool) -> None:
     """Makes a system upper triangular. A row is three coefficients, then its right-hand side.
 
@@ -68,9 +74,7 @@ def _tridiagonal_shape(diagonals: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
 
 @tridiagonal_solve.gradient
 def _tridiagonal_gradient(call: Call, g: Tensor) -> list[Any]:
-    upper, main, lower = raw.Unpack(conjugate(call.inputs[0])[..., None], num=3, axis=-3)
-    flipped = raw.Pack([neighbours(lower)[0], main, neighbours(upper)[1]], axis=-3)
-    for_rhs = tridiagonal_solve(flipped[..., 0], g, **call.attrs)
+    for_rhs = tridiagonal_solve(adjoint_diagonals(call.inputs[0]), g, **call.attrs)
     solution = conjugate(call.output)
     following, preceding = neighbours(solution)
     sums = [raw.Sum(for_rhs * rows, -1) for rows in (following, solution, preceding)]

@@ -28,9 +28,12 @@ from thalweg._ops.matrices.common import (
 NOT_INVERTIBLE = "Input is not invertible."
 
 
-def _unless_singular(function: Callable[..., Array], *arrays: Array) -> Array:
+def _unless_singular(function: Callable[..., Array], matrix: Array, *rhs: Array) -> Array:
+    # Some builds of LAPACK lose a NaN, and give finite numbers.
+    if np.isnan(matrix).any():
+        raise invalid(f"{NOT_INVERTIBLE} It holds NaN.")
     try:
-        return function(*arrays)
+        return function(matrix, *rhs)
     except np.linalg.LinAlgError:
         raise invalid(f"{NOT_INVERTIBLE} For a singular matrix, use tf.linalg.pinv.") from None
 

@@ -35,10 +35,13 @@ _OMITTED = np.zeros(0)
 
 
 def _converged(function: Callable[..., Any], matrices: Array, **options: Any) -> Any:
+    # LAPACK can give finite eigenvalues for such a matrix.
+    if not np.isfinite(matrices).all():
+        raise invalid("the matrix cannot be decomposed, as it holds NaN or infinity.")
     try:
         return function(matrices, **options)
     except np.linalg.LinAlgError:
-        raise invalid("the decomposition failed. Check the input for NaN and infinity.") from None
+        raise invalid("the decomposition did not converge.") from None
 
 
 def _safe_reciprocal(x: Tensor) -> Tensor:
@@ -112,21 +115,20 @@ def _svd_gradient(call: Call, *gradients: Tensor | None) -> list[Tensor]:
 def eigh(input: Tensor, *, compute_v: bool = True) -> list[Tensor]:
     """Reads the lower triangle."""
     square_dims(input)
+    lower = np.tril(in_double(input))
     if compute_v:
-        parts = _converged(np.linalg.eigh, in_double(input))
+        parts = _converged(np.linalg.eigh, lower)
     else:
-        parts = _converged(np.linalg.eigvalsh, in_double(input)), _OMITTED
+        parts = _converged(np.linalg.eigvalsh, lower), _OMITTED
     return [rounded(part, input.dtype) for part in parts]
 
 
 @host("Eig", types=INEXACT - HALVES, returns=(complex_type, complex_type))
 def eig(input: Tensor, *, compute_v: bool = True) -> list[Tensor]:
-    """The eigenvalues come in order of magnitude."""
+    """The eigenvalues are not sorted."""
     square_dims(input)
     values, vectors = _converged(np.linalg.eig, in_double(input))
-    order = np.argsort(np.abs(values), kind="stable")
-    values = np.take_along_axis(values, order, -1)
-    vectors = np.take_along_axis(vectors, order[..., None, :], -1) if compute_v else _OMITTED
+    vectors = vectors if compute_v else _OMITTED
     return [rounded(part, complex_type(input.dtype)) for part in (values, vectors)]
 
 
