@@ -11,9 +11,10 @@ from typing import Any
 from thalweg._api.exports import export, export_function
 from thalweg._core import nest
 from thalweg._core.convert import convert
-from thalweg._core.errors import NotBuiltError, OutOfRangeError
+from thalweg._core.errors import OutOfRangeError
+from thalweg._structures.base import Structure
 from thalweg._tracing.control_flow import without_gradient
-from thalweg._tracing.rows import Rows, stacked_loop
+from thalweg._tracing.rows import Piece, Rows, stacked_loop
 from thalweg._tracing.specs import TensorSpec, TypeSpec, as_value
 
 
@@ -31,7 +32,25 @@ def _as_declared(value: Any, declared: Any) -> Any:
             value.set_shape(spec.shape)
             return value
         raise ValueError(f"`fn` returns {value!r}, but `fn_output_signature` is {spec}.")
-    raise NotBuiltError(f"tf.map_fn with {spec}")
+    return list(map(Piece, spec._pieces(value)))
+
+
+def _default_signature(elems: Any) -> Any:
+    """Ragged or sparse rows are expected to give results of their own kind."""
+    leaves = list(map(as_value, nest.flatten(elems)))
+    if not any(isinstance(leaf, Structure) for leaf in leaves):
+        return None
+    return nest.fill(
+        elems, (x._row_kind() if isinstance(x, Structure) else x.dtype for x in leaves)
+    )
+
+
+def _stacked(signature: Any, columns: Any) -> Any:
+    """Makes ragged and sparse results from their concatenated pieces."""
+    if nest.is_nested(signature):
+        children = map(_stacked, nest.children(signature), nest.children(columns))
+        return nest.like(signature, list(children))
+    return signature._from_pieces(columns) if isinstance(columns, list) else columns
 
 
 @export("map_fn")
@@ -46,9 +65,10 @@ def map_fn(
     name: Any = None,
     fn_output_signature: Any = None,
 ) -> Any:
-    """Stacks the results of `fn` on each row. A signature is checked, but is never needed."""
+    """Stacks the results of `fn` on each row. Only ragged or sparse ones need a signature."""
     rows = _rows_for(fn, elems)
     signature = dtype if fn_output_signature is None else fn_output_signature
+    signature = _default_signature(elems) if signature is None else signature
     function = rows.traceable(fn)
 
     def step(carried: Any, row: Any) -> Any:
@@ -60,6 +80,7 @@ def map_fn(
         return (), nest.fill(signature, leaves)
 
     result = stacked_loop(step, (), rows)[1]
+    result = result if signature is None else _stacked(signature, result)
     return result if back_prop else without_gradient(result)
 
 

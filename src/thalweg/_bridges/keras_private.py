@@ -6,7 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from thalweg._api.exports import export, export_all, namespace
+from thalweg._api.exports import export, export_all
+from thalweg._api.sparse.arithmetic import sparse_product
 from thalweg._core.context import eagerly
 from thalweg._core.convert import convert
 from thalweg._core.graph import Graph
@@ -91,4 +92,12 @@ export_all(
         "python.trackable.data_structures._DictWrapper": _DictWrapper,
     }
 )
-namespace("python.ops.linalg.sparse.sparse_csr_matrix_ops")
+# Keras multiplies two sparse tensors by way of CSR matrices. A SparseTensor stands in for those.
+_CSR = "python.ops.linalg.sparse.sparse_csr_matrix_ops"
+export_all(
+    {
+        f"{_CSR}.sparse_tensor_to_csr_sparse_matrix": SparseTensor,
+        f"{_CSR}.sparse_matrix_sparse_mat_mul": lambda a, b, type: sparse_product(a, b),
+        f"{_CSR}.csr_sparse_matrix_to_sparse_tensor": lambda matrix, type: matrix,
+    }
+)

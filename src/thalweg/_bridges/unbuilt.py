@@ -10,16 +10,14 @@ from thalweg._core.errors import NotBuiltError
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
     audio experimental.dtensor experimental.numpy
-    estimator feature_column image io.gfile lite lookup profiler.experimental queue ragged
-    saved_model.experimental sets signal sparse summary tpu train
+    estimator feature_column image io.gfile lite lookup profiler.experimental queue
+    saved_model.experimental signal summary tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
 _CLASSES = """
     distribute.DistributedDataset distribute.DistributedIterator distribute.DistributedValues
     distribute.MirroredStrategy distribute.MultiWorkerMirroredStrategy distribute.TPUStrategy
 """
-# Keras refers to these while it is imported. Calling one is refused.
-_FUNCTIONS = "sparse.add sparse.maximum sparse.minimum"
 
 _CUSTOM_LOOP = "Train with Keras's `fit`, or with tf.GradientTape and a Keras optimizer."
 _PREPROCESSING = "Use Keras's preprocessing layers, or keras.utils.FeatureSpace."
@@ -72,5 +70,3 @@ for _path in [
     namespace(_path)
 for _path in set(_CLASSES.split()) - EXPORTS.keys():
     export(_path)(type(_path.rpartition(".")[2], (), {"__init__": _refusal(_path)}))
-for _path in set(_FUNCTIONS.split()) - EXPORTS.keys():
-    export(_path)(_refusal(_path))

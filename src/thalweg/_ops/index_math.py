@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, int64
@@ -30,6 +32,16 @@ def static_int(value: Any) -> int | None:
     return None if known is None else int(known)
 
 
+def positive_axis(axis: Any, rank: int | None, name: str = "axis") -> int:
+    if not isinstance(axis, int | np.integer):
+        raise TypeError(f"`{name}` must be an int for a ragged tensor, but is {axis!r}.")
+    if rank is None and axis < 0:
+        raise ValueError(f"`{name}` may be negative only if the rank is known, but is {axis}.")
+    if rank is not None and not -rank <= axis < rank:
+        raise ValueError(f"`{name}` is {axis}, but must be in [{-rank}, {rank}).")
+    return int(axis if rank is None else axis % rank)
+
+
 def length(tensor: Tensor, axis: int = 0, dtype: DType = int64) -> Tensor:
     return as_index(dim_of(tensor, axis), dtype)
 
@@ -51,16 +63,17 @@ def largest(numbers: Tensor) -> Tensor:
     return raw.Maximum(raw.Max(raw.Reshape(numbers, [-1]), 0), 0)
 
 
-def along_rows(vector: Tensor, like: Tensor) -> Tensor:
-    """One entry for each row of `like`, ready to broadcast against it."""
-    ones = raw.Fill([raw.Rank(like) - 1], 1)
-    return raw.Reshape(vector, raw.ConcatV2([raw.Shape(vector), ones], 0))
+def aligned(leading: Tensor, like: Tensor) -> Tensor:
+    """`leading` with trailing axes added, so that it broadcasts against `like`."""
+    trailing = raw.Fill([raw.Rank(like) - raw.Rank(leading)], 1)
+    return raw.Reshape(leading, raw.ConcatV2([raw.Shape(leading), trailing], 0))
 
 
-def reshape_outer(tensor: Tensor, old_axes: int, sizes: list[Any]) -> Tensor:
+def reshape_outer(tensor: Tensor, old_axes: int, sizes: Any) -> Tensor:
     """Gives the first `old_axes` axes the shape `sizes`."""
+    outer = as_index(sizes if isinstance(sizes, Tensor) else list(map(as_index, sizes)))
     inner = raw.Shape(tensor, out_type=int64)[old_axes:]
-    return raw.Reshape(tensor, raw.ConcatV2([as_index(list(map(as_index, sizes))), inner], 0))
+    return raw.Reshape(tensor, raw.ConcatV2([outer, inner], 0))
 
 
 def lengths_to_splits(lengths: Tensor) -> Tensor:
@@ -87,3 +100,13 @@ def ensure(condition: Tensor, message: str) -> None:
     if state.context.is_eager:
         raise invalid(message)
     raw.Assert(raw.All(raw.Reshape(condition, [-1]), 0), [message])
+
+
+def ensure_equal(first: Tensor, second: Tensor, message: str) -> None:
+    """In shape and in every element."""
+    if first is not second:
+        ensure(raw.Equal(raw.Size(first), raw.Size(second)), message)
+        if first.shape.is_compatible_with(second.shape):
+            ensure(raw.Equal(first, second), message)
+        else:
+            ensure(convert(False), message)

@@ -15,6 +15,7 @@ from thalweg._ops.casting import cast, widen
 from thalweg._ops.checks import require_in_range
 from thalweg._ops.elementwise import conjugate, dim_of
 from thalweg._ops.gather_scatter import gather, scatter
+from thalweg._ops.index_math import aligned
 
 _IDS = {"segment_ids": INTEGERS}
 
@@ -38,23 +39,34 @@ segment_max = _unsorted("Max", "Maximum", lambda dtype: dtype.min, REALS)
 segment_min = _unsorted("Min", "Minimum", lambda dtype: dtype.max, REALS)
 
 
-def _aligned(leading: Tensor, like: Tensor) -> Tensor:
-    """`leading` with trailing axes added, so that it broadcasts against `like`."""
-    trailing = raw.Fill([raw.Rank(like) - raw.Rank(leading)], 1)
-    return raw.Reshape(leading, raw.ConcatV2([raw.Shape(leading), trailing], 0))
-
-
 def segment_sizes(ids: Tensor, reduced: Tensor) -> Tensor:
     """How many rows each segment of `reduced` has, ready to broadcast against it."""
     ones = raw.OnesLike(cast(ids, int64))
-    return _aligned(segment_sum(ones, ids, dim_of(reduced, 0)), reduced)
+    return aligned(segment_sum(ones, ids, dim_of(reduced, 0)), reduced)
+
+
+def _below_largest(values: Tensor, ids: Tensor, count: Any) -> tuple[Tensor, Tensor]:
+    """Each value less the largest in its segment, and the sum of that segment's exponentials."""
+    wide = widen(values)
+    shifted = wide - gather(raw.StopGradient(segment_max(wide, ids, count)), ids, 0)
+    return shifted, gather(segment_sum(raw.Exp(shifted), ids, count), ids, 0)
+
+
+def segment_softmax(values: Tensor, ids: Tensor, count: Any) -> Tensor:
+    shifted, totals = _below_largest(values, ids, count)
+    return cast(raw.Exp(shifted) / totals, values.dtype)
+
+
+def segment_log_softmax(values: Tensor, ids: Tensor, count: Any) -> Tensor:
+    shifted, totals = _below_largest(values, ids, count)
+    return cast(shifted - raw.Log(totals), values.dtype)
 
 
 def _for_each_row(call: Call, by_segment: Tensor) -> Tensor:
     """The value of each row's segment, or zero where the row was dropped."""
     ids = call.inputs[1]
     picked = gather(by_segment, raw.Maximum(ids, 0), 0)
-    return raw.SelectV2(_aligned(ids >= 0, picked), picked, 0)
+    return raw.SelectV2(aligned(ids >= 0, picked), picked, 0)
 
 
 @segment_sum.gradient

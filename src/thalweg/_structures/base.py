@@ -7,8 +7,8 @@ from typing import Any
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotDense
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike
-from thalweg._tracing.specs import CompositeTensor
+from thalweg._core.tensor import Tensor, TensorLike
+from thalweg._tracing.specs import CompositeTensor, TypeSpec
 
 
 class Structure(CompositeTensor, TensorLike):
@@ -36,9 +36,18 @@ class Structure(CompositeTensor, TensorLike):
     def _with_gradient(self, gradient: Tensor) -> Structure:
         raise NotImplementedError
 
+    def _row_kind(self) -> TypeSpec:
+        """The type of a row, whatever its shape."""
+        row = self._type_spec._unbatch()
+        return row._deserialize((None, *row._serialize()[1:]))
+
     def _merged(self, other: Any) -> CompositeTensor:
-        common = self._type_spec.most_specific_compatible_type(other._type_spec)
-        return common._from_components(map(SymbolicTensor, common._component_specs()))
+        return self._type_spec.most_specific_compatible_type(other._type_spec)._example()
+
+    def _stand_in(self, other: Any) -> CompositeTensor:
+        is_example = getattr(self._gradient_part(), "_node", True) is None
+        is_settled = is_example and other._type_spec.is_subtype_of(self._type_spec)
+        return self if is_settled else self._merged(other)
 
     def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> Tensor:
         raise NotDense(

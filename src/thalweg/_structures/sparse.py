@@ -13,7 +13,7 @@ from thalweg._core.dtypes import DType, as_dtype, int64
 from thalweg._core.errors import InvalidArgumentError
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
-from thalweg._core.sizes import UNKNOWN
+from thalweg._core.sizes import UNKNOWN, less
 from thalweg._core.tensor import EagerTensor, Spec, SymbolicTensor, Tensor
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import zero
@@ -38,9 +38,10 @@ class SparseTensor(Structure):
         self._values = convert(values)
         self._dense_shape = convert(dense_shape, int64)
         try:
-            entry_dims(*self._components())
+            depth = entry_dims(*self._components())[1]
         except InvalidArgumentError as error:
             raise ValueError(f"SparseTensor: {error.message}") from None
+        self._dense_shape.set_shape([depth])
 
     @classmethod
     def from_value(cls, sparse_tensor_value: Any) -> SparseTensor:
@@ -61,11 +62,7 @@ class SparseTensor(Structure):
     @property
     def shape(self) -> TensorShape:
         """What is known of the entries of `dense_shape`."""
-        sizes = self._dense_shape._value
-        if sizes is not None:
-            return TensorShape([None if size == -1 else size for size in sizes.tolist()])
-        depth = entry_dims(*self._components())[1]
-        return TensorShape(None if depth is UNKNOWN else [None] * depth)
+        return shape_from(self._dense_shape)
 
     def set_shape(self, shape: Any) -> None:
         """Stores the sizes on `dense_shape`, from where ops infer the shapes of their results."""
@@ -117,6 +114,14 @@ class SparseTensor(Structure):
             f"SparseTensor(indices={self._indices!s}, values={self._values!s}, "
             f"dense_shape={self._dense_shape!s})"
         )
+
+
+def shape_from(sizes: Tensor) -> TensorShape:
+    """What is known of the entries of a vector of sizes, where a negative one is not known."""
+    if sizes._value is None:
+        count = sizes.shape[0]
+        return TensorShape(None if count is None else [None] * count)
+    return TensorShape([None if less(size, 0) else size for size in sizes._value.tolist()])
 
 
 def as_sparse(value: Any) -> SparseTensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from thalweg._ops import control
 from thalweg._tracing.specs import (
     CompositeTensor,
     TensorSpec,
+    TypeSpec,
     as_value,
     components,
     with_components,
@@ -138,14 +140,12 @@ def trace_loop(
 ) -> list[Any]:
     """Adds a `While` to the current graph. An invariant of None means the initial shape."""
     initial = [nest.map_structure(as_value, variable) for variable in variables]
-    specs = [
-        s for pair in zip(initial, invariants, names, strict=True) for s in _invariant_specs(*pair)
-    ]
+    assumed = _stand_ins(initial, list(map(_declared, initial, invariants)))
     owners = [name for value, name in zip(initial, names, strict=True) for _ in components(value)]
     final: list[Any] = []
 
     def traced_body(*tensors: Tensor) -> list[Tensor]:
-        results = body(*with_components(initial, tensors))
+        results = body(*with_components(assumed, tensors))
         if len(results) != len(initial):
             raise ValueError(
                 f"The loop has {len(initial)} variables, but its body returns {len(results)}."
@@ -153,10 +153,17 @@ def trace_loop(
         final[:] = map(_next_value, initial, results, names)
         return components(final)
 
-    body_graph = settled_body(traced_body, specs, owners)
+    while True:
+        described = zip(assumed, invariants, names, strict=True)
+        specs = [spec for each in described for spec in _invariant_specs(*each)]
+        body_graph = settled_body(traced_body, specs, owners)
+        wider = _stand_ins(assumed, final)
+        if all(map(operator.is_, nest.flatten(wider), nest.flatten(assumed))):
+            break
+        assumed = wider
     test_graph = Graph.trace(
         "while_cond",
-        lambda *tensors: [_as_condition(test(*with_components(initial, tensors)))],
+        lambda *tensors: [_as_condition(test(*with_components(assumed, tensors)))],
         list(map(spec_of, body_graph.parameters)),
     )
     outputs = apply(
@@ -164,6 +171,22 @@ def trace_loop(
     )
     merged = map(_either, nest.flatten(final), nest.flatten(initial))
     return list(with_components(nest.fill(initial, merged), outputs))
+
+
+def _declared(value: Any, invariant: Any) -> Any:
+    """`value`, with an example of its declared type in place of each composite that has one."""
+    if nest.is_nested(value) and nest.is_nested(invariant):
+        return nest.like(
+            value, list(map(_declared, nest.children(value), nest.children(invariant)))
+        )
+    is_declared = isinstance(value, CompositeTensor) and isinstance(invariant, TypeSpec)
+    return invariant._example() if is_declared else value
+
+
+def _stand_ins(before: list[Any], after: list[Any]) -> list[Any]:
+    pairs = zip(nest.flatten(before), nest.flatten(after), strict=True)
+    leaves = (old._stand_in(new) if isinstance(old, CompositeTensor) else old for old, new in pairs)
+    return list(nest.fill(before, leaves))
 
 
 def _invariant_specs(value: Any, invariant: Any, name: str) -> list[Spec]:

@@ -34,6 +34,10 @@ class TypeSpec:
         """A value of this type, made of the next of `components`. It applies no op."""
         raise NotImplementedError
 
+    def _example(self) -> Any:
+        """A value of this type that holds no data, and belongs to no graph."""
+        return self._from_components(map(SymbolicTensor, self._component_specs()))
+
     def _batch(self, size: int | None) -> TypeSpec:
         """The type of `size` such values, stacked."""
         raise TypeError(f"Values of {self} cannot be batched.")
@@ -237,16 +241,23 @@ class CompositeTensor:
         """What is known of a value that is either this or `other`."""
         return self
 
+    def _stand_in(self, other: Any) -> CompositeTensor:
+        """What a loop may assume of a variable that starts as this, and later is `other`.
+
+        A stand-in that covers `other` already returns itself.
+        """
+        return self
+
 
 class _ExampleSpec(TypeSpec):
     """The type of a composite that has no spec class, given by an example that holds no data."""
 
     def __init__(self, example: CompositeTensor, specs: tuple[Spec, ...]) -> None:
-        self._example = example
+        self._template = example
         self._specs = specs
 
     def _serialize(self) -> tuple[Any, ...]:
-        return type(self._example), self._example._trace_key(), self._specs
+        return type(self._template), self._template._trace_key(), self._specs
 
     def _identity(self) -> Hashable:
         return self._serialize()
@@ -255,7 +266,7 @@ class _ExampleSpec(TypeSpec):
         return list(self._specs)
 
     def _from_components(self, components: Iterator[Tensor]) -> Any:
-        return self._example._with_components(components)
+        return self._template._with_components(components)
 
     def most_specific_common_supertype(self, others: Sequence[Any]) -> TypeSpec | None:
         specs = self._specs
@@ -263,7 +274,7 @@ class _ExampleSpec(TypeSpec):
             if type(other) is not type(self) or other._serialize()[:2] != self._serialize()[:2]:
                 return None
             specs = tuple(map(control.either, specs, other._specs))
-        return _ExampleSpec(self._example, specs)
+        return _ExampleSpec(self._template, specs)
 
 
 def type_spec_from_value(value: Any) -> TypeSpec:

@@ -41,7 +41,8 @@ def _levels(pylist: Any) -> tuple[list[list[int]], list[Any]]:
         rows = [item.numpy() if isinstance(item, EagerTensor) else item for item in items]
         lengths.append(list(map(len, rows)))
         items = [item for row in rows for item in row]
-    return lengths[1:], items
+    # As in TensorFlow, NumPy's default integers count as Python's.
+    return lengths[1:], [int(item) if type(item) is np.int64 else item for item in items]
 
 
 @export("ragged.constant")
@@ -67,8 +68,7 @@ def constant(
         return convert(pylist, dtype)
     lengths, scalars = _levels(pylist)
     if ragged_rank is None:
-        least = 0 if scalars else 1
-        ragged_rank = max(least, len(lengths) - len(inner_shape or ()))
+        ragged_rank = max(0, len(lengths) - len(inner_shape or ()))
     if ragged_rank < 0 or (scalars and ragged_rank > len(lengths)):
         raise ValueError(f"`pylist` has {len(lengths) + 1} axes, too few for that `ragged_rank`.")
     lengths += [[]] * (ragged_rank - len(lengths))

@@ -9,11 +9,11 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import int64, string
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, constant_value
-from thalweg._ops.index_math import take
+from thalweg._ops.index_math import positive_axis, take
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.ragged.partition import of_lengths, uniform
 from thalweg._structures.ragged.rows import raised
-from thalweg._structures.ragged.tensor import Value, partitions, positive_axis, row_count
+from thalweg._structures.ragged.tensor import Value, partitions, row_count
 
 
 def _joined_segments(values: Value, ids: Tensor, count: Tensor, separator: str) -> Value:

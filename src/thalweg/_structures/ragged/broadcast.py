@@ -99,6 +99,11 @@ def broadcast_flat(operands: Sequence[Value]) -> tuple[list[Value], list[RowPart
 
     An operand that lies within the inner dense axes, such as a Python number, stays as it is.
     """
+    hint = next(x.dtype for x in reversed(operands) if isinstance(x, RaggedTensor))
+    operands = [
+        x if isinstance(x, int | float | complex | str | bytes) else as_ragged_or_dense(x, hint)
+        for x in operands
+    ]
     ranks: list[Any] = [
         x.shape.rank if isinstance(x, RaggedTensor | Tensor) else 0 for x in operands
     ]
@@ -125,10 +130,5 @@ def broadcast_flat(operands: Sequence[Value]) -> tuple[list[Value], list[RowPart
 
 def elementwise(function: Callable[..., Tensor], *operands: Any) -> RaggedTensor:
     """A dense element-wise function, on operands of which at least one is ragged."""
-    hint = next(x.dtype for x in reversed(operands) if isinstance(x, RaggedTensor))
-    values = [
-        x if isinstance(x, int | float | complex | str | bytes) else as_ragged_or_dense(x, hint)
-        for x in operands
-    ]
-    flats, nested = broadcast_flat(values)
+    flats, nested = broadcast_flat(operands)
     return assembled(function(*flats), nested)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from thalweg._core.context import state
-from thalweg._core.convert import convert
 from thalweg._core.errors import InvalidArgumentError
 from thalweg._structures.ragged.broadcast import elementwise
 from thalweg._structures.ragged.indexing import get_item
@@ -39,7 +38,7 @@ def _equality(function: Method, when_unrelated: bool) -> Method:
         except InvalidArgumentError:
             if not state.context.is_eager:
                 raise
-            return convert(when_unrelated)
+            return when_unrelated
 
     return compare
 

@@ -13,6 +13,7 @@ from thalweg._ops.index_math import (
     as_index,
     count_to,
     ensure,
+    ensure_equal,
     ids_to_lengths,
     largest,
     length,
@@ -211,10 +212,7 @@ class RowPartition:
 
     def _ensure_same(self, other: RowPartition, message: str) -> None:
         if other._splits is not self._splits:
-            ours, theirs = as_index(self._splits), as_index(other._splits)
-            ensure(raw.Equal(length(ours), length(theirs)), message)
-            if ours.shape.is_compatible_with(theirs.shape):
-                ensure(raw.Equal(ours, theirs), message)
+            ensure_equal(as_index(self._splits), as_index(other._splits), message)
 
     def __repr__(self) -> str:
         if self.static_uniform_row_length is None:

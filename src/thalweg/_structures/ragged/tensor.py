@@ -14,7 +14,7 @@ from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Array, EagerTensor, Tensor
 from thalweg._ops.creation import zero
-from thalweg._ops.index_math import as_index, ensure, length, splits_to_ids
+from thalweg._ops.index_math import as_index, ensure, length, positive_axis, splits_to_ids
 from thalweg._structures.base import Structure
 from thalweg._structures.ragged.partition import RowPartition, splits_dtype
 from thalweg._structures.sparse import SparseTensor
@@ -362,16 +362,6 @@ def _nested(make: Callable[..., Any], values: Any, validate: bool, *levels: Any)
     for arguments in reversed(list(zip(*levels, strict=True))):
         values = make(values, *arguments, validate=validate)
     return values
-
-
-def positive_axis(axis: Any, rank: int | None, name: str = "axis") -> int:
-    if not isinstance(axis, int | np.integer):
-        raise TypeError(f"`{name}` must be an int for a ragged tensor, but is {axis!r}.")
-    if rank is None and axis < 0:
-        raise ValueError(f"`{name}` may be negative only if the rank is known, but is {axis}.")
-    if rank is not None and not -rank <= axis < rank:
-        raise ValueError(f"`{name}` is {axis}, but must be in [{-rank}, {rank}).")
-    return int(axis if rank is None else axis % rank)
 
 
 def row_count(value: Value, dtype: DType = int64) -> Tensor:
