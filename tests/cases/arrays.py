@@ -4,7 +4,7 @@ import tensorflow as tf
 from op_cases import a, f, i, inf, nan, z
 
 SMOOTH, KINKS = {}, {}
-m = tf.math
+m, q, tnp = tf.math, tf.quantization, tf.experimental.numpy
 
 for mode in ("REFLECT", "symmetric"):
     SMOOTH[f"pad_{mode}"] = (lambda x, k=mode: tf.pad(x, [[1, 0], [2, 3]], k)), f(2, 4)
@@ -67,6 +67,8 @@ SMOOTH |= {
     ),
     "identity_n": (lambda x, y: tf.identity_n([x, y]), f(2), f(3)),
     "euclidean_norm": (lambda x: m.reduce_euclidean_norm(x, 1), f(2, 3)),
+    "spreads": (lambda x: [m.reduce_std(x, 0), m.reduce_variance(x, keepdims=True)], f(3, 2)),
+    "linspace_broadcast": (lambda x, y: tf.linspace(x, y, 3, axis=1), f(2, 3), f(3)),
     "polyval": (lambda x, c: m.polyval([2.0, c, -1.0], x), f(2, 3), f(3)),
     "scalar_mul": (lambda x, y: m.accumulate_n([tf.scalar_mul(x, y), y]), f(), f(3)),
 }
@@ -137,4 +139,31 @@ KINKS |= {
         i([[0, 0], [1, 2]]),
     ),
     "reciprocal_no_nan": (m.reciprocal_no_nan, a([0, 2])),
+}
+KINKS |= {
+    "clip_by_global_norm": (
+        lambda x, y: [tf.clip_by_global_norm([x, y], limit) for limit in (1, 50)],
+        f(2, 3),
+        f(2),
+    ),
+    "fake_quant_args": (lambda x: q.fake_quant_with_min_max_args(x, 0.2, 1.7, 3, True), f(12)),
+    "fake_quant_vars": (q.fake_quant_with_min_max_vars, f(12), a(-1), a(1)),
+    "fake_quant_channels": (
+        lambda *inputs: q.fake_quant_with_min_max_vars_per_channel(*inputs, num_bits=4),
+        f(5, 3),
+        a([-1, 0, -0.4]),
+        a([1, 0, 1.9]),
+    ),
+    "divide_no_nan_integers": (m.divide_no_nan, i([1, 3]), i([0, 2])),
+    "complex_sign": (tf.sign, z(3)),
+    "bitcast_complex": (
+        lambda x: tf.bitcast(tf.bitcast(x, tf.complex64), tf.uint16),
+        i([[2**30, 2**30 + 7]]),
+    ),
+    "select": (lambda x, n: tnp.select([x > 1, x > 0], [x, n], 7), f(6), i([3])),
+    "numpy_style": (
+        lambda x, n: [tnp.add(n, 1.5), tnp.sum(n), tnp.exp(x), tnp.matmul(n, x), tnp.mean(x)],
+        f(2, 3),
+        i([1, 4]),
+    ),
 }

@@ -19,6 +19,7 @@ from thalweg._api import (  # noqa: F401
     losses,
     nest,
     random,
+    ranking,
     reductions,
     segments,
     specs,

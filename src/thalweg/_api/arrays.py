@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from thalweg._api.creation import as_count
 from thalweg._api.exports import export
 from thalweg._autodiff.slices import keeps_slices
 from thalweg._core import dtypes
-from thalweg._core.convert import convert
+from thalweg._core.convert import convert, first_tensor
 from thalweg._core.dtypes import as_dtype
 from thalweg._core.errors import InvalidArgumentError
 from thalweg._core.registry import raw
@@ -70,7 +71,8 @@ def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
 
 @export("broadcast_dynamic_shape")
 def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
-    return cast(raw.BroadcastArgs(shape_x, shape_y), convert(shape_x, hint=dtypes.int32).dtype)
+    dtype = getattr(first_tensor([shape_x, shape_y]), "dtype", dtypes.int32)
+    return cast(raw.BroadcastArgs(shape_x, shape_y), dtype)
 
 
 @export("broadcast_static_shape")
@@ -130,7 +132,7 @@ def concat(values: Any, axis: Any, name: Any = "concat") -> Tensor:
 
 @export("stack")
 def stack(values: Any, axis: int = 0, name: Any = "stack") -> Tensor:
-    if axis == 0 and (not isinstance(values, list | tuple) or not values):
+    if axis == 0 and (not isinstance(values, list | tuple) or first_tensor(values) is None):
         return convert(values)
     return raw.Pack(list(values), axis=axis)
 
@@ -140,13 +142,17 @@ def parallel_stack(values: Any, name: Any = "parallel_stack") -> Tensor:
     return stack(values)
 
 
+def _check_axis(x: Tensor, axis: int) -> None:
+    if x.ndim is not None and not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"axis {axis} is out of range for the shape {x.shape}.")
+
+
 @export("unstack")
 def unstack(
     value: Any, num: int | None = None, axis: int = 0, name: Any = "unstack"
 ) -> list[Tensor]:
     x = convert(value)
-    if x.ndim is not None and not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"axis {axis} is out of range for the shape {x.shape}.")
+    _check_axis(x, axis)
     count = x.shape[axis] if num is None else num
     if count is None:
         raise ValueError(f"Cannot infer `num` from the shape {x.shape}.")
@@ -173,24 +179,30 @@ def pad(
         return raw.MirrorPad(tensor, paddings, mode=mode.upper())
     if mode.upper() != "CONSTANT":
         raise ValueError(f"`mode` must be CONSTANT, REFLECT or SYMMETRIC, but is {mode!r}.")
-    if isinstance(constant_values, int) and constant_values == 0:
+    if isinstance(constant_values, int | float) and constant_values == 0:
         return raw.Pad(tensor, paddings)
     return raw.PadV2(tensor, paddings, constant_values)
+
+
+def _repeat_evenly(x: Tensor, count: Tensor, axis: int) -> Tensor:
+    sizes = [dim_of(x, other) for other in range(len(x.shape))]
+    before, length, after = sizes[:axis], sizes[axis], sizes[axis + 1 :]
+    copies = raw.BroadcastTo(raw.ExpandDims(x, axis + 1), [*before, length, count, *after])
+    return raw.Reshape(copies, [*before, length * count, *after])
 
 
 @export("repeat")
 def repeat(input: Any, repeats: Any, axis: int | None = None, name: Any = None) -> Tensor:
     x = raw.Reshape(input, [-1]) if axis is None else convert(input)
     x = raw.Reshape(x, [1]) if x.ndim == 0 else x
-    at, counts = range(len(x.shape))[axis or 0], cast(convert(repeats), dtypes.int32)
-    sizes = [dim_of(x, other) for other in range(len(x.shape))]
-    if counts.shape.num_elements() == 1:
-        count = raw.Reshape(counts, ())
-        copies = raw.BroadcastTo(
-            raw.ExpandDims(x, at + 1), [*sizes[: at + 1], count, *sizes[at + 1 :]]
-        )
-        return raw.Reshape(copies, [*sizes[:at], sizes[at] * count, *sizes[at + 1 :]])
-    counts = raw.BroadcastTo(counts, [sizes[at]])
+    at, counts = int(axis or 0), as_count(repeats)
+    if x.ndim is not None:
+        _check_axis(x, at)
+        if counts.shape.num_elements() == 1:
+            return _repeat_evenly(x, raw.Reshape(counts, ()), at % x.ndim)
+    if not counts.shape.is_compatible_with(()) and not counts.shape.is_compatible_with([1]):
+        counts.shape.assert_is_compatible_with([x.shape[at]])
+    counts = raw.BroadcastTo(counts, [dim_of(x, at)])
     raw.Assert(counts >= 0, ["`repeats` must not be negative, but is", counts])
     # A mark where each element's copies end, summed up, gives the element for each place.
     total = raw.Sum(counts, 0)

@@ -11,7 +11,7 @@ from thalweg._core.dtypes import as_dtype
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
-from thalweg._ops.counting import equal_width_bins
+from thalweg._ops.counting import nearest_bin
 from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import reshape_like, shape_of
 from thalweg._ops.operators import pair
@@ -109,7 +109,9 @@ def histogram_fixed_width_bins(
     is_valid = (limits[0] < limits[1]) & (convert(nbins) > 0)
     raw.Assert(is_valid, ["`value_range` must rise and `nbins` be positive:", limits, nbins])
     working = dtypes.working_type(x.dtype) if x.dtype.is_floating else dtypes.float64
-    return cast(equal_width_bins(x, limits, nbins, working), as_dtype(dtype))
+    low, high = raw.Unpack(cast(limits, working), num=2)
+    widths = (cast(x, working) - low) / (high - low) * raw.Cast(nbins, DstT=working)
+    return cast(nearest_bin(widths, nbins), as_dtype(dtype))
 
 
 @export("math.confusion_matrix")
@@ -133,3 +135,16 @@ def confusion_matrix(
     )
     amounts = cast(convert(1 if weights is None else weights), as_dtype(dtype))
     return raw.ScatterNd(cells, raw.BroadcastTo(amounts, shape_of(both[0])), [size, size])
+
+
+@export("edit_distance")
+def edit_distance(
+    hypothesis: Any, truth: Any, normalize: bool = True, name: Any = "edit_distance"
+) -> Tensor:
+    """Both are sparse tensors, whose last axis runs along the sequences."""
+    parts = []
+    for role, sparse in (("hypothesis", hypothesis), ("truth", truth)):
+        if not hasattr(sparse, "dense_shape"):
+            raise TypeError(f"`{role}` must be a SparseTensor, not a {type(sparse).__name__}.")
+        parts += [sparse.indices, sparse.values, sparse.dense_shape]
+    return raw.EditDistance(*parts, normalize=normalize)

@@ -103,6 +103,8 @@ def zeros(shape: Any, dtype: Any = dtypes.float32, name: Any = None, layout: Any
 
 @export("ones")
 def ones(shape: Any, dtype: Any = dtypes.float32, name: Any = None, layout: Any = None) -> Tensor:
+    if as_dtype(dtype) is dtypes.string:
+        raise TypeError("tf.ones cannot make strings. Use tf.fill.")
     return fill(shape, np.ones((), as_dtype(dtype)._numpy), layout=layout)
 
 
@@ -124,22 +126,34 @@ def range_(
 ) -> Tensor:
     """Without a `dtype`, the widest of the bounds' dtypes is used."""
     given = (0, start, delta) if limit is None else (start, limit, delta)
-    bounds = [convert(bound, hint=_optional_dtype(dtype)) for bound in given]
+    bounds = [convert(x, None if hasattr(x, "dtype") else _optional_dtype(dtype)) for x in given]
     widest = max((bound.dtype for bound in bounds), key=lambda each: (each.is_floating, each.size))
     return raw.Range(*(cast(bound, dtype or widest) for bound in bounds))
 
 
+def as_count(number: Any) -> Tensor:
+    count = convert(number, hint=dtypes.int32)
+    if not count.dtype.is_integer:
+        raise TypeError(f"Expected an integer, but got {number!r}.")
+    return cast(count, dtypes.int32)
+
+
 @export("linspace")
 def linspace(start: Any, stop: Any, num: Any, name: Any = None, axis: int = 0) -> Tensor:
-    first, last = (raw.ExpandDims(bound, axis) for bound in pair(start, stop))
+    first, last = pair(start, stop)
+    if first._dims != () or last._dims != ():
+        shape = raw.BroadcastArgs(shape_of(first), shape_of(last))
+        first, last = raw.BroadcastTo(first, shape), raw.BroadcastTo(last, shape)
+    first, last = raw.ExpandDims(first, axis), raw.ExpandDims(last, axis)
     if first.dtype.is_integer:
         first, last = cast(first, dtypes.float64), cast(last, dtypes.float64)
-    length = max(len(first.shape), len(last.shape))
-    along = [-1 if other == axis % length else 1 for other in range(length)]
-    places = raw.Reshape(range_(cast(num, dtypes.int32)), along)
-    gaps = raw.Maximum(cast(num, dtypes.int32) - 1, 1)
+    count, length = as_count(num), raw.Rank(first)
+    along = raw.SelectV2(raw.Equal(range_(length), axis % length), count, 1)
+    places = raw.Reshape(range_(count), along)
+    gaps = raw.Maximum(count - 1, 1)
     between = first + cast(places, first.dtype) * ((last - first) / cast(gaps, first.dtype))
-    return raw.SelectV2(raw.Equal(places, gaps), last, between)
+    ends = raw.SelectV2(raw.Equal(places, 0), first, last)
+    return raw.SelectV2(raw.Equal(places % gaps, 0), ends, between)
 
 
 @export("eye", "linalg.eye")
@@ -151,10 +165,10 @@ def eye(
     name: Any = None,
 ) -> Tensor:
     columns = num_rows if num_columns is None else num_columns
-    matrix = cast(raw.Equal(range_(num_rows)[:, None], range_(columns)), dtype)
+    matrix = cast(raw.Equal(range_(as_count(num_rows))[:, None], range_(as_count(columns))), dtype)
     if batch_shape is None:
         return matrix
-    shape = raw.ConcatV2([convert(batch_shape, hint=dtypes.int32), raw.Shape(matrix)], 0)
+    shape = raw.ConcatV2([as_count(batch_shape), raw.Shape(matrix)], 0)
     return raw.BroadcastTo(matrix, shape)
 
 
@@ -170,9 +184,12 @@ def one_hot(
 ) -> Tensor:
     given = [convert(x, _optional_dtype(dtype)) for x in (on_value, off_value) if x is not None]
     dtype = given[0].dtype if given else as_dtype(dtype or dtypes.float32)
+    if given and given[-1].dtype is not dtype:
+        raise TypeError(f"`on_value` has dtype {dtype.name}, and `off_value` has another.")
     on = ones((), dtype) if on_value is None else given[0]
     off = zeros((), dtype) if off_value is None else given[-1]
-    return raw.OneHot(indices, depth, on, off, axis=-1 if axis is None else axis)
+    places = convert(indices, hint=dtypes.int64)
+    return raw.OneHot(places, depth, on, off, axis=-1 if axis is None else axis)
 
 
 @export("sequence_mask")
@@ -181,4 +198,5 @@ def sequence_mask(
 ) -> Tensor:
     lengths = convert(lengths)
     longest = raw.Maximum(raw.Max(raw.Reshape(lengths, [-1]), 0), 0) if maxlen is None else maxlen
-    return cast(cast(range_(longest), lengths.dtype) < lengths[..., None], dtype)
+    wide = dtypes.int32 if lengths.dtype.is_integer and lengths.dtype.size < 4 else lengths.dtype
+    return cast(cast(range_(longest), wide) < cast(lengths, wide)[..., None], dtype)

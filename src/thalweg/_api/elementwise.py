@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from thalweg._api.exports import export, export_function
@@ -11,6 +12,7 @@ from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops import operators
+from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import conjugate
 
 
@@ -40,7 +42,7 @@ export_ops(
     unary,
     "math",
     """acos acosh asin asinh atan atanh cos cosh exp floor logical_not negative:Neg round sigmoid
-    sign sin sinh sqrt square tan tanh""",
+    sin sinh sqrt square tan tanh""",
     top_level=True,
 )
 export_ops(
@@ -58,8 +60,7 @@ export_ops(
 export_ops(
     binary,
     "math",
-    """divide_no_nan:DivNoNan floordiv:FloorDiv floormod:FloorMod mod:FloorMod
-    multiply_no_nan:MulNoNan squared_difference""",
+    "floordiv:FloorDiv floormod:FloorMod mod:FloorMod multiply_no_nan:MulNoNan squared_difference",
 )
 export_ops(binary, "bitwise", "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
 export_ops(unary, "bitwise", "invert")
@@ -76,6 +77,21 @@ export_function(
 )
 
 
+@export("math.sign", "sign")
+def sign(x: Any, name: Any = None) -> Tensor:
+    """The direction of a complex number has a gradient, where the op has none."""
+    x = convert(x)
+    return raw.DivNoNan(x, cast(abs(x), x.dtype)) if x.dtype.is_complex else raw.Sign(x)
+
+
+@export("math.divide_no_nan")
+def divide_no_nan(x: Any, y: Any, name: Any = None) -> Tensor:
+    x, y = operators.pair(x, y)
+    if x.dtype.is_integer:
+        return raw.SelectV2(raw.Equal(y, 0), 0, x / y)
+    return raw.DivNoNan(x, y)
+
+
 @export("math.atan2", "atan2")
 def atan2(y: Any, x: Any, name: Any = None) -> Tensor:
     return raw.Atan2(y, x)
@@ -83,9 +99,10 @@ def atan2(y: Any, x: Any, name: Any = None) -> Tensor:
 
 @export("math.add_n", "add_n")
 def add_n(inputs: Any, name: Any = None) -> Tensor:
-    if not isinstance(inputs, list | tuple) or not inputs:
-        raise ValueError("`inputs` must be a list of at least one tensor.")
-    return raw.AddN(inputs)
+    terms = list(inputs) if isinstance(inputs, Iterable) else []
+    if not terms:
+        raise ValueError("`inputs` must hold at least one tensor.")
+    return raw.AddN(terms)
 
 
 @export("dtypes.complex", "complex")

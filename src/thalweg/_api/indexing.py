@@ -81,7 +81,8 @@ def gather_nd(
 def boolean_mask(
     tensor: Any, mask: Any, axis: int | None = None, name: Any = "boolean_mask"
 ) -> Tensor:
-    return operators.boolean_mask(convert(tensor), convert(mask), axis or 0)
+    is_kept = cast(convert(mask), dtypes.bool_)
+    return operators.boolean_mask(convert(tensor), is_kept, axis or 0)
 
 
 @export("scatter_nd")

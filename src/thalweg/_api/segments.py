@@ -9,7 +9,7 @@ from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
-from thalweg._ops.casting import cast
+from thalweg._ops.casting import cast, widen
 from thalweg._ops.segments import segment_sizes
 
 
@@ -34,24 +34,23 @@ for _name in ("sum", "prod", "max", "min"):
     export_function(_unsorted(_op), f"math.unsorted_segment_{_name}")
 
 
-def _totals_and_sizes(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Tensor, Tensor]:
+def _averaged(data: Any, segment_ids: Any, num_segments: Any, divisor: Any) -> Tensor:
     """An empty segment counts as one row, so that its mean is zero."""
     values, ids = convert(data), convert(segment_ids, hint=dtypes.int64)
-    totals = raw.UnsortedSegmentSum(values, ids, num_segments)
-    return totals, cast(raw.Maximum(segment_sizes(ids, totals), 1), totals.dtype)
+    totals = raw.UnsortedSegmentSum(widen(values), ids, num_segments)
+    result = totals / divisor(cast(raw.Maximum(segment_sizes(ids, totals), 1), totals.dtype))
+    return result if values.dtype.is_integer else cast(result, values.dtype)
 
 
 @export("math.unsorted_segment_mean")
 def unsorted_segment_mean(
     data: Any, segment_ids: Any, num_segments: Any, name: Any = None
 ) -> Tensor:
-    totals, sizes = _totals_and_sizes(data, segment_ids, num_segments)
-    return totals / sizes
+    return _averaged(data, segment_ids, num_segments, lambda sizes: sizes)
 
 
 @export("math.unsorted_segment_sqrt_n")
 def unsorted_segment_sqrt_n(
     data: Any, segment_ids: Any, num_segments: Any, name: Any = None
 ) -> Tensor:
-    totals, sizes = _totals_and_sizes(data, segment_ids, num_segments)
-    return totals / raw.Sqrt(sizes)
+    return _averaged(data, segment_ids, num_segments, raw.Sqrt)

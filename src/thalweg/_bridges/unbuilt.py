@@ -9,7 +9,7 @@ from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
-    audio experimental.dtensor experimental.numpy
+    audio experimental.dtensor
     estimator feature_column image io.gfile lite lookup profiler.experimental queue
     saved_model.experimental signal summary tpu train
 """

@@ -41,7 +41,8 @@ def infer(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Spec]:
             return [spec_of(tensor)._replace(value=_small_value(tensor)) for tensor in outputs]
         shapes = results(op, op.shape_rule(*op.group(resolved), **attrs))
     except NotStatic:
-        return [Spec(dtype, None) for dtype in op.result_types(shared, attrs)]
+        remaining = _partial_shape(op, inputs)
+        return [Spec(dtype, remaining) for dtype in op.result_types(shared, attrs)]
     if all(isinstance(shape, Spec) for shape in shapes):
         return shapes
     types = op.result_types(shared, attrs)
@@ -49,6 +50,13 @@ def infer(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Spec]:
         dims = tuple(shapes[0])
         return [Spec(types[0], dims, fold(op, resolved, attrs, types[0], dims))]
     return [Spec(dtype, tuple(shape)) for dtype, shape in zip(types, shapes, strict=True)]
+
+
+def _partial_shape(op: Op, inputs: Sequence[Any]) -> Dims | None:
+    try:
+        return op.partial_shape_rule(*op.group(inputs)) if op.partial_shape_rule else None
+    except NotStatic:
+        return None
 
 
 def run_reference(op: Op, arguments: Sequence[Any], attrs: dict[str, Any], dtype: DType) -> Array:

@@ -92,6 +92,7 @@ class Op:
         self.elementwise = False
         self.is_differentiable = True
         self.shape_rule: Rule | None = None
+        self.partial_shape_rule: Rule | None = None
         self.gradient_rule: Rule | None = None
         self.lowering_rule: Rule | None = None
         self.precondition_rule: Rule | None = None
@@ -104,6 +105,11 @@ class Op:
     def shape(self, rule: _RuleT) -> _RuleT:
         """Registers a rule that checks the inputs and gives each result's dimensions or Spec."""
         self.shape_rule = rule
+        return rule
+
+    def partial_shape(self, rule: _RuleT) -> _RuleT:
+        """Registers `rule(*tensors)`: the result's dimensions, for when inference gives up."""
+        self.partial_shape_rule = rule
         return rule
 
     def gradient(self, rule: _RuleT) -> _RuleT:

@@ -56,8 +56,12 @@ def reinterpret(x: Array, *, type: DType) -> Any:
     return x.view(type._numpy)
 
 
-@composite("Bitcast", types=REALS, returns="type")
+@composite("Bitcast", types=NUMBERS, returns="type")
 def bitcast(input: Tensor, *, type: DType) -> Tensor:
+    if type not in NUMBERS:
+        raise invalid(f"`type` must be a type of numbers, but is {type.name}.")
+    if input.dtype.is_complex or type.is_complex:
+        return _bitcast_complex(input, type)
     source_size = input.dtype.size
     if source_size == type.size:
         return reinterpret(input, type=type)
@@ -73,6 +77,18 @@ def bitcast(input: Tensor, *, type: DType) -> Tensor:
         raise invalid(f"the last dimension must be {count}, but the shape is {show(dims(input))}.")
     parts = raw.LeftShift(cast(reinterpret(input, type=narrow), wide), shifts)
     return reinterpret(raw.Sum(parts, -1), type=type)
+
+
+def _bitcast_complex(input: Tensor, type: DType) -> Tensor:
+    """Goes by way of the bytes, in which a complex number is its two parts in turn."""
+    kept = dims(input)[: -1 if input.dtype.size < type.size else None]
+    count = input.dtype.size // type.size
+    parts = [raw.Real(input), raw.Imag(input)] if input.dtype.is_complex else [input]
+    octets = bitcast(raw.Pack(parts, axis=-1), type=dtypes.uint8)
+    shape = (*kept, *[count] * (count > 1), *[2] * type.is_complex)
+    part = type.real_dtype
+    result = bitcast(raw.Reshape(octets, (*shape, *[part.size] * (part.size > 1))), type=part)
+    return raw.Complex(*raw.Unpack(result, num=2, axis=-1)) if type.is_complex else result
 
 
 bitcast.without_gradient()

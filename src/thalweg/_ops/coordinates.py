@@ -7,7 +7,7 @@ from typing import Any
 from thalweg._core import dtypes
 from thalweg._core.dtypes import BOOLEAN, INTEGERS, NUMBERS, REALS, int64
 from thalweg._core.errors import invalid
-from thalweg._core.registry import Call, Op, composite, raw
+from thalweg._core.registry import Call, Op, composite, known, raw
 from thalweg._core.sizes import Dims, exact, product, show
 from thalweg._core.tensor import Tensor, dims, rank
 from thalweg._ops.casting import cast
@@ -15,6 +15,7 @@ from thalweg._ops.checks import in_range, require, require_in_range
 from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import shape_of
 from thalweg._ops.gather_scatter import gather, scatter
+from thalweg._ops.shape import same_as_first
 
 _INDICES = {"indices": INTEGERS}
 _ADDABLE = NUMBERS | BOOLEAN | {dtypes.string}
@@ -67,6 +68,7 @@ def _tensor_scatter(name: str, combine: str | None, types: Any) -> Op:
         result = scatter(raw.Reshape(tensor, shape), flat, updates, axis=0, combine=how)
         return raw.Reshape(result, dims(tensor))
 
+    op.partial_shape(same_as_first)
     return op
 
 
@@ -83,6 +85,7 @@ def scatter_subtract(
     return scatter_add(tensor, indices, -updates, bad_indices_policy=bad_indices_policy)
 
 
+scatter_subtract.partial_shape(same_as_first)
 scatter_add.gradient(lambda call, g: [g, None, lambda: gather_nd(g, call.inputs[1], **call.attrs)])
 
 
@@ -113,6 +116,12 @@ def scatter_nd(
 ) -> Tensor:
     empty = zeros(shape, updates.dtype)
     return scatter_add(empty, indices, updates, bad_indices_policy=bad_indices_policy)
+
+
+@scatter_nd.partial_shape
+def _requested_shape(indices: Tensor, updates: Tensor, shape: Any) -> Dims:
+    sizes = known(shape, partial=True)
+    return sizes if isinstance(sizes, tuple) else (sizes,)
 
 
 scatter_nd.gradient(lambda call, g: [None, gather_nd(g, call.inputs[0], **call.attrs)])

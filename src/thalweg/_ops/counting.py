@@ -148,12 +148,10 @@ def _bincount_gradient(call: Call, g: Tensor) -> list[Tensor | None]:
     return [None, None, raw.GatherV2(with_dropped, bins, last, batch_dims=last)]
 
 
-def equal_width_bins(values: Tensor, value_range: Tensor, count: Any, dtype: DType) -> Tensor:
-    """Each value's bin, worked out in `dtype`. Values out of range go to the nearest bin."""
-    low, high = raw.Unpack(cast(value_range, dtype), num=2)
-    bins = raw.Cast(count, DstT=dtype)
-    scaled = raw.Floor((cast(values, dtype) - low) / (high - low) * bins)
-    return cast(raw.Maximum(raw.Minimum(scaled, bins - 1), 0), int32)
+def nearest_bin(widths: Tensor, count: Any) -> Tensor:
+    """The bin that lies so many widths into a range. Beyond it, that is the first or the last."""
+    last = raw.Cast(count, DstT=widths.dtype) - 1
+    return cast(raw.Maximum(raw.Minimum(raw.Floor(widths), last), 0), int32)
 
 
 @composite("HistogramFixedWidth", static=("nbins",), types=REALS, returns="dtype")
@@ -163,8 +161,9 @@ def histogram(values: Tensor, value_range: Tensor, nbins: Dim, *, dtype: DType =
     low, high = raw.Unpack(value_range, num=2)
     require(low < high, lambda: f"`value_range` must rise, but is {value_range._value}.")
     require(raw.Equal(values, values), lambda: "the values must not contain NaN.")
-    bins = equal_width_bins(raw.Reshape(values, [-1]), value_range, nbins, dtypes.float64)
-    return bincount(bins, nbins, zeros((0,), dtype))
+    low, high = cast(low, dtypes.float64), cast(high, dtypes.float64)
+    offsets = cast(raw.Reshape(values, [-1]), dtypes.float64) - low
+    return bincount(nearest_bin(offsets / ((high - low) / nbins), nbins), nbins, zeros((0,), dtype))
 
 
 histogram.shape(lambda values, value_range, nbins, dtype: (nbins,))

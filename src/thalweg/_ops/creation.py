@@ -16,6 +16,7 @@ from thalweg._core.registry import Call, composite, host, known, primitive, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, ceil_divide, exact, less, show
 from thalweg._core.tensor import Array, Spec, Tensor, constant_value, dims, rank
 from thalweg._ops.casting import cast
+from thalweg._ops.elementwise import reshape_like
 from thalweg._ops.shape import as_shape
 
 
@@ -55,16 +56,23 @@ def zeros(shape: Any, dtype: DType) -> Tensor:
     return fill(shape, zero(dtype))
 
 
+def _scalar(what: str, x: Tensor) -> Tensor:
+    """As in TensorFlow, a vector of one element will do."""
+    if x._dims not in (None, (), (1,), (UNKNOWN,)):
+        raise invalid(f"{what} must be a scalar, but has shape {show(x._dims)}.")
+    return x if x._dims == () else raw.Reshape(x, ())
+
+
 @composite("Fill", static=("dims",))
 def fill(dims: Dims, value: Tensor) -> Tensor:
-    if value._dims not in (None, ()):
-        raise invalid(f"the value must be a scalar, but has shape {show(value._dims)}.")
-    return raw.BroadcastTo(value, as_shape(dims if isinstance(dims, tuple) else (dims,)))
+    return raw.BroadcastTo(
+        _scalar("the value", value), as_shape(dims if isinstance(dims, tuple) else (dims,))
+    )
 
 
 @fill.gradient
 def _fill_gradient(call: Call, g: Tensor) -> list[Tensor | None]:
-    return [None, raw.Sum(raw.Reshape(g, [-1]), 0)]
+    return [None, reshape_like(raw.Sum(raw.Reshape(g, [-1]), 0), call.inputs[1])]
 
 
 @composite("ZerosLike")
@@ -79,16 +87,13 @@ def ones_like(x: Tensor) -> Tensor:
 
 @composite("Range", types=dtypes.REALS)
 def range_op(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    for bound in (start, limit, delta):
-        if bound._dims not in (None, ()):
-            raise invalid(f"the bounds must be scalars, but one has shape {show(bound._dims)}.")
+    start, limit, delta = (_scalar("each bound", bound) for bound in (start, limit, delta))
     try:
         count = _range_length(start, limit, delta)
     except NotStatic:
         if not state.context.is_abstract:
             raise
         count = UNKNOWN
-    start, delta = (raw.Reshape(bound, ()) for bound in (start, delta))
     return start + iota(size=count, dtype=start.dtype) * delta
 
 
@@ -122,7 +127,7 @@ def one_hot(
     shape = as_shape((*dims(indices)[:at], depth, *dims(indices)[at:]))
     dtype = indices.dtype if indices.dtype in dtypes.INDICES else dtypes.int64
     is_on = raw.Equal(raw.ExpandDims(cast(indices, dtype), at), positions(shape, at, dtype))
-    return raw.SelectV2(is_on, on_value, off_value)
+    return raw.SelectV2(is_on, _scalar("`on_value`", on_value), _scalar("`off_value`", off_value))
 
 
 for _op in (zeros_like, ones_like, range_op, one_hot):

@@ -16,7 +16,7 @@ from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, differ, exact, l
 from thalweg._core.tensor import Array, SymbolicTensor, Tensor, constant_value, dims, rank, spec_of
 from thalweg._ops.creation import zero
 from thalweg._ops.elementwise import broadcast_index, dim_of, reshape_like, shape_of, unbroadcast
-from thalweg._ops.shape import as_shape
+from thalweg._ops.shape import as_shape, same_as_first, same_rank
 
 
 @primitive("Transpose", static=("perm",), on_sizes=True)
@@ -26,6 +26,8 @@ def transpose(x: Array, perm: Dims) -> Array:
 
 @transpose.shape
 def _transpose_shape(x: Tensor, perm: Dims) -> Dims:
+    if not isinstance(perm, tuple) or any(isinstance(axis, tuple) for axis in perm):
+        raise invalid(f"`perm` must be a vector of axes, but is {perm}.")
     if UNKNOWN in perm or x._dims is None:
         return (UNKNOWN,) * len(perm)
     axes = [axis_index(axis, rank(x)) for axis in perm]
@@ -51,8 +53,10 @@ def _transpose_gradient(call: Call, g: Tensor) -> list[Tensor]:
         return [transpose(g, invert_permutation(call.inputs[1]))]
 
 
-@composite("InvertPermutation")
+@composite("InvertPermutation", types=dtypes.INDICES)
 def invert_permutation(x: Tensor) -> Tensor:
+    if x.ndim not in (None, 1):
+        raise invalid(f"expected a vector, but got the shape {show(x._dims)}.")
     if state.context.is_abstract and constant_value(x) is None:
         return SymbolicTensor(spec_of(x))
     perm = known(x)
@@ -90,6 +94,9 @@ def tile(input: Tensor, multiples: Dims) -> Tensor:
     return raw.Reshape(repeated, [count * size for count, size in pairs])
 
 
+tile.partial_shape(same_rank)
+
+
 @tile.gradient
 def _tile_gradient(call: Call, g: Tensor) -> list[Tensor]:
     input, multiples = call.inputs
@@ -119,6 +126,9 @@ def _concat_shape(values: list[Tensor], axis: Dim) -> Dims:
         others = merge(others, (*shape[:at], UNKNOWN, *shape[at + 1 :]), "the shapes")
     length = sum(shape[at] for shape in shapes) if len(shapes) == len(values) else UNKNOWN
     return (*others[:at], length, *others[at + 1 :])
+
+
+concat.partial_shape(lambda values, axis: (UNKNOWN,) * rank(values[0]))
 
 
 @concat.lowering
@@ -224,6 +234,10 @@ def pad(input: Tensor, paddings: Any) -> Tensor:
     return pad_with(input, paddings, zero(input.dtype))
 
 
+pad.partial_shape(same_rank)
+pad_with.partial_shape(same_rank)
+
+
 @pad.gradient
 @pad_with.gradient
 def _pad_gradient(call: Call, g: Tensor) -> list[Any]:
@@ -246,4 +260,5 @@ def reverse(tensor: Tensor, axis: Dims) -> Tensor:
     return raw._Slice(tensor, starts=starts, steps=steps, sizes=shape)
 
 
+reverse.partial_shape(same_as_first)
 reverse.gradient(lambda call, g: [reverse(g, call.inputs[1])])

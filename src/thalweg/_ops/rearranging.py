@@ -14,7 +14,7 @@ from thalweg._ops.casting import cast
 from thalweg._ops.checks import require_in_range
 from thalweg._ops.creation import iota, positions
 from thalweg._ops.movement import checked_paddings, inverse
-from thalweg._ops.shape import as_shape
+from thalweg._ops.shape import as_shape, same_as_first, same_rank
 from thalweg._ops.slicing import part
 
 
@@ -62,6 +62,7 @@ def mirror_pad_gradient(input: Tensor, paddings: Any, *, mode: str) -> Tensor:
     return input
 
 
+mirror_pad.partial_shape(same_rank)
 mirror_pad.gradient(lambda call, g: [mirror_pad_gradient(g, call.inputs[1], **call.attrs)])
 mirror_pad_gradient.gradient(lambda call, g: [mirror_pad(g, call.inputs[1], **call.attrs)])
 
@@ -79,6 +80,7 @@ def roll(input: Tensor, shift: Tensor, axis: Any) -> Tensor:
     return input
 
 
+roll.partial_shape(same_as_first)
 roll.gradient(lambda call, g: [roll(g, -call.inputs[1], call.inputs[2])])
 
 
@@ -97,6 +99,9 @@ def reverse_sequence(
     lengths = raw.ExpandDims(seq_lengths, 1)
     sources = raw.SelectV2(steps < lengths, lengths - 1 - steps, steps)
     return raw.Transpose(raw.GatherV2(rows, sources, 1, batch_dims=1), inverse(order))
+
+
+reverse_sequence.partial_shape(same_as_first)
 
 
 @reverse_sequence.gradient

@@ -10,7 +10,7 @@ from thalweg._core import dtypes, kernel
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import BOOLEAN, NUMBERS, REALS, DType
 from thalweg._core.errors import NotStatic, invalid
-from thalweg._core.registry import Call, Op, composite, known, primitive, raw
+from thalweg._core.registry import Call, Op, Rule, composite, known, primitive, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, product, same, show
 from thalweg._core.tensor import Array, Tensor, dims, rank
 from thalweg._ops.casting import cast, widen
@@ -26,7 +26,7 @@ def reduced_axes(axis: Any, input_rank: int) -> tuple[int, ...]:
     return tuple(sorted(axes))
 
 
-def _reduced_shape(input: Tensor, axis: Any, *, keep_dims: bool) -> Dims:
+def reduced_shape(input: Tensor, axis: Any, *, keep_dims: bool) -> Dims:
     if axis is UNKNOWN or (isinstance(axis, tuple) and UNKNOWN in axis):
         removed = len(axis) if isinstance(axis, tuple) else 1
         return (UNKNOWN,) * (rank(input) - (0 if keep_dims else removed))
@@ -55,7 +55,7 @@ def _reduction(name: str, combine: str, ufunc: np.ufunc, types: Any, **options: 
         body = kernel.cast(input(index), working)
         return kernel.cast(kernel.Reduce(working, combine, axes, body), at.dtype)
 
-    op.shape(_reduced_shape)
+    op.shape(reduced_shape)
     return op
 
 
@@ -68,17 +68,31 @@ reduce_any = _reduction("Any", "LogicalOr", np.logical_or, BOOLEAN)
 REDUCTIONS = (reduce_sum, reduce_prod, reduce_max, reduce_min, reduce_all, reduce_any)
 
 
+def integer_mean(x: Tensor, count: Any, total: Rule) -> Tensor:
+    """The mean, rounded towards zero. `total` sums a tensor like `x`, in runs of `count`."""
+    wide = cast(x, dtypes.integer_type(8, unsigned=x.dtype.is_unsigned))
+    if x.dtype.size < 8:
+        return cast(raw.TruncateDiv(total(wide), count), x.dtype)
+    # No wider type exists, so the halves are summed apart and divided as in long division.
+    high, low = total(raw.RightShift(x, 32)), total(x & 0xFFFFFFFF)
+    rest = raw.LeftShift(high % count, 32) + low
+    floor = raw.LeftShift(high // count, 32) + rest // count
+    return floor + cast((floor < 0) & raw.NotEqual(rest % count, 0), x.dtype)
+
+
 @composite("Mean", static=("axis",), types=NUMBERS)
 def reduce_mean(input: Tensor, axis: Any, *, keep_dims: bool = False) -> Tensor:
     count = product(dims(input)[each] for each in reduced_axes(axis, rank(input)))
+
+    def total(x: Tensor) -> Tensor:
+        return reduce_sum(x, axis, keep_dims=keep_dims)
+
     if input.dtype.is_integer:
-        wide = dtypes.integer_type(8, unsigned=input.dtype.is_unsigned)
-        total = reduce_sum(cast(input, wide), axis, keep_dims=keep_dims)
-        return cast(raw.TruncateDiv(total, 1 if same(count, 0) else count), input.dtype)
-    return cast(reduce_sum(widen(input), axis, keep_dims=keep_dims) / count, input.dtype)
+        return integer_mean(input, 1 if same(count, 0) else count, total)
+    return cast(total(widen(input)) / count, input.dtype)
 
 
-reduce_mean.shape(_reduced_shape)
+reduce_mean.shape(reduced_shape)
 
 
 def _axis_mask(call: Call) -> Tensor:
@@ -89,7 +103,7 @@ def _axis_mask(call: Call) -> Tensor:
     return reduce_any(raw.Equal(axes % raw.Maximum(length, 1), raw.Range(0, length, 1)), 0)
 
 
-def _with_axes_kept(call: Call, reduced: Tensor) -> Tensor:
+def with_axes_kept(call: Call, reduced: Tensor) -> Tensor:
     """A tensor of the result's shape, made ready to broadcast against the input."""
     if call.attrs["keep_dims"]:
         return reduced
@@ -105,7 +119,7 @@ def _with_axes_kept(call: Call, reduced: Tensor) -> Tensor:
 
 @reduce_sum.gradient
 def _sum_gradient(call: Call, g: Tensor) -> list[Tensor]:
-    return [raw.BroadcastTo(_with_axes_kept(call, g), shape_of(call.inputs[0]))]
+    return [raw.BroadcastTo(with_axes_kept(call, g), shape_of(call.inputs[0]))]
 
 
 @reduce_mean.gradient
@@ -121,8 +135,8 @@ def _mean_gradient(call: Call, g: Tensor) -> list[Tensor]:
 def _extreme_gradient(call: Call, g: Tensor) -> list[Tensor]:
     """Elements that tie share the gradient equally."""
     input, axis = call.inputs
-    is_chosen = cast(raw.Equal(input, _with_axes_kept(call, call.output)), g.dtype)
-    return [is_chosen * (_with_axes_kept(call, g) / reduce_sum(is_chosen, axis, keep_dims=True))]
+    is_chosen = cast(raw.Equal(input, with_axes_kept(call, call.output)), g.dtype)
+    return [is_chosen * (with_axes_kept(call, g) / reduce_sum(is_chosen, axis, keep_dims=True))]
 
 
 @reduce_prod.gradient
@@ -135,13 +149,15 @@ def _product_gradient(call: Call, g: Tensor) -> list[Tensor]:
         before = raw.Cumprod(rest, each, exclusive=True)
         others = others * before * raw.Cumprod(rest, each, exclusive=True, reverse=True)
         rest = reduce_prod(rest, each, keep_dims=True)
-    return [_with_axes_kept(call, g) * conjugate(others)]
+    return [with_axes_kept(call, g) * conjugate(others)]
 
 
 def _arg_extreme(name: str, extreme: Op, worst: float) -> None:
     @composite(name, static=("dimension",), types=REALS | BOOLEAN, returns="output_type")
     def op(input: Tensor, dimension: Dim, *, output_type: DType = dtypes.int64) -> Tensor:
         """The first index of the extreme value. NaN is skipped."""
+        if not output_type.is_integer:
+            raise invalid(f"`output_type` must be an integer type, not {output_type.name}.")
         axis = axis_index(dimension, rank(input))
         length = dims(input)[axis]
         if same(length, 0):
@@ -155,6 +171,8 @@ def _arg_extreme(name: str, extreme: Op, worst: float) -> None:
             raw.SelectV2(is_best, positions(dims(input), axis, dtypes.int64), length), axis
         )
         return cast(raw.SelectV2(first < length, first, 0), output_type)
+
+    op.partial_shape(lambda input, dimension: (UNKNOWN,) * (rank(input) - 1))
 
 
 _arg_extreme("ArgMax", reduce_max, -np.inf)

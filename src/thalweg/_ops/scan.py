@@ -16,6 +16,7 @@ from thalweg._core.symbolic import symbols
 from thalweg._core.tensor import Array, Tensor, dims, rank
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.elementwise import conjugate
+from thalweg._ops.shape import same_as_first
 
 _UFUNCS = {"AddV2": np.add, "Mul": np.multiply, "LogAddExp": np.logaddexp}
 
@@ -64,6 +65,7 @@ def _cumulative(name: str, combine: str, initial: float, types: Any = NUMBERS) -
         result = cast(scan(values, axis=at, combine=combine), x.dtype)
         return raw.ReverseV2(result, [at]) if reverse else result
 
+    op.partial_shape(same_as_first)
     return op
 
 

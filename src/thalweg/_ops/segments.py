@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import INTEGERS, NUMBERS, REALS, DType, int64
+from thalweg._core.dtypes import INTEGERS, NUMBERS, REALS, DType, int64, integer_type
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, Op, Rule, composite, host, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, merge
@@ -16,6 +16,7 @@ from thalweg._ops.checks import require_in_range
 from thalweg._ops.elementwise import conjugate, dim_of
 from thalweg._ops.gather_scatter import gather, scatter
 from thalweg._ops.index_math import aligned
+from thalweg._ops.reduction import integer_mean
 
 _IDS = {"segment_ids": INTEGERS}
 
@@ -117,10 +118,12 @@ def _sorted(name: str, types: Any, reduce: Rule, gradient: Any) -> None:
 
 
 def _mean(data: Tensor, ids: Tensor, count: int) -> Tensor:
-    total = segment_sum(cast(data, int64) if data.dtype.is_integer else widen(data), ids, count)
-    divide = raw.TruncateDiv if data.dtype.is_integer else raw.RealDiv
-    sizes = cast(raw.Maximum(segment_sizes(ids, total), 1), total.dtype)
-    return cast(divide(total, sizes), data.dtype)
+    total = segment_sum(widen(data), ids, count)
+    sizes = raw.Maximum(segment_sizes(ids, total), 1)
+    if data.dtype.is_integer:
+        counts = cast(sizes, integer_type(8, unsigned=data.dtype.is_unsigned))
+        return integer_mean(data, counts, lambda x: segment_sum(x, ids, count))
+    return cast(total / cast(sizes, total.dtype), data.dtype)
 
 
 def _mean_gradient(call: Call, g: Tensor) -> list[Tensor]:

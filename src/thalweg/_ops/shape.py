@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from thalweg._core import dtypes, kernel
 from thalweg._core.convert import from_sizes
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic, invalid
 from thalweg._core.graph import Closure
-from thalweg._core.registry import Call, composite, primitive
+from thalweg._core.registry import Call, composite, known, primitive
 from thalweg._core.sizes import (
     UNKNOWN,
     Dim,
@@ -85,6 +87,9 @@ def broadcast_args(s0: Dims, s1: Dims) -> Tensor:
     return from_sizes(broadcast(s0, s1), dtypes.int32)
 
 
+broadcast_args.partial_shape(lambda s0, s1: (UNKNOWN,))
+
+
 @composite("BroadcastGradientArgs", static=("s0", "s1"), returns=(dtypes.int32, dtypes.int32))
 def broadcast_gradient_args(s0: Dims, s1: Dims) -> list[Tensor]:
     """For each of two shapes, the axes of their broadcast along which it is repeated."""
@@ -94,6 +99,16 @@ def broadcast_gradient_args(s0: Dims, s1: Dims) -> list[Tensor]:
     padded = [(1,) * (length - len(shape)) + shape for shape in (s0, s1)]
     repeated = [[axis for axis in range(length) if same(shape[axis], 1)] for shape in padded]
     return [from_sizes(axes, dtypes.int32) for axes in repeated]
+
+
+def same_as_first(first: Tensor, *others: Any) -> Dims:
+    return dims(first)
+
+
+def same_rank(input: Tensor, for_each_axis: Any, *others: Any) -> Dims:
+    if input.ndim is not None:
+        return (UNKNOWN,) * input.ndim
+    return (UNKNOWN,) * len(np.atleast_1d(known(for_each_axis, partial=True)))
 
 
 def as_shape(shape: Any, *, least: int = 0) -> Dims:

@@ -16,8 +16,7 @@ from thalweg._ops.casting import cast, widen
 
 def _vector_norm(x: Tensor, order: Any, axes: Any) -> Tensor:
     if order in ("euclidean", 2):
-        squares = raw.Real(x * raw.Conj(x)) if x.dtype.is_complex else x * x
-        return cast(raw.Sqrt(raw.Sum(squares, axes, keep_dims=True)), x.dtype)
+        return raw.EuclideanNorm(x, axes, keep_dims=True)
     if isinstance(order, str) or not order > 0:
         raise ValueError(f"A vector norm's `ord` is 'euclidean' or positive, but got {order!r}.")
     if order == 1:

@@ -71,8 +71,10 @@ def zeta(x: Tensor, q: Tensor) -> Tensor:
     fraction = start - raw.Floor(start)
     result = _zeta_of_positive(s, where(start < 0, fraction, start))
     # The terms with a negative base, read backwards, are the head of another series.
-    head = _zeta_of_positive(s, 1 - fraction) - _zeta_of_positive(s, 1 - start)
-    result = where(start < 0, where(is_whole(s), result + _alternating(s) * head, nan), result)
+    # Its largest terms may cancel those of the first, so they are added before the rest.
+    both = result + _alternating(s) * _zeta_of_positive(s, 1 - fraction)
+    reflected = both - _alternating(s) * _zeta_of_positive(s, 1 - start)
+    result = where(start < 0, where(is_whole(s), reflected, nan), result)
     is_pole = (start <= 0) & is_whole(start)
     result = where(is_pole, where(raw.Equal(s % 2, 0), inf, raw.ZerosLike(s) + nan), result)
     return cast(where(raw.Equal(s, 1), inf, where(s < 1, nan, result)), x.dtype)
