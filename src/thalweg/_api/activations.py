@@ -33,9 +33,17 @@ def leaky_relu(features: Any, alpha: float = 0.2, name: Any = None) -> Tensor:
     return raw.LeakyRelu(cast(x, dtypes.float32) if x.dtype.is_integer else x, alpha=float(alpha))
 
 
+@export("nn.crelu")
+def crelu(features: Any, axis: int = -1, name: Any = None) -> Tensor:
+    x = convert(features)
+    return raw.Relu(raw.ConcatV2([x, -x], axis))
+
+
 @export("nn.gelu")
 def gelu(features: Any, approximate: bool = False, name: Any = None) -> Tensor:
     x = convert(features)
+    if not x.dtype.is_floating:
+        raise ValueError(f"`features` must have a floating dtype, but has {x.dtype.name}.")
     if approximate:
         return 0.5 * x * (1 + raw.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + raw.Erf(x * math.sqrt(0.5)))
@@ -44,7 +52,7 @@ def gelu(features: Any, approximate: bool = False, name: Any = None) -> Tensor:
 @export("nn.silu", "nn.swish")
 def silu(features: Any, beta: Any = 1.0) -> Tensor:
     x = convert(features)
-    return x * raw.Sigmoid(cast(convert(beta), x.dtype) * x)
+    return x * raw.Sigmoid(cast(convert(beta, hint=x.dtype), x.dtype) * x)
 
 
 @export("math.log_sigmoid")

@@ -8,7 +8,7 @@ from thalweg._api.exports import EXPORTS, export
 from thalweg._core import dtypes, nest
 from thalweg._core.context import state
 from thalweg._core.convert import convert
-from thalweg._core.errors import invalid, refuse
+from thalweg._core.errors import invalid
 from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._core.shapes import Dimension, TensorShape, as_dims
@@ -18,7 +18,7 @@ from thalweg._tracing import control_flow
 export("compat.v1.Dimension")(Dimension)
 
 
-def _renamed(old: Any, new: Any) -> Any:
+def renamed(old: Any, new: Any) -> Any:
     """The value of an argument that has two names."""
     if old is not None and new is not None:
         raise ValueError("An argument was given under both its old and its new name.")
@@ -79,7 +79,7 @@ def cond(
     fn2: Any = None,
 ) -> Any:
     choose = control_flow.choose if strict else control_flow.cond
-    return choose(pred, _renamed(fn1, true_fn), _renamed(fn2, false_fn))
+    return choose(pred, renamed(fn1, true_fn), renamed(fn2, false_fn))
 
 
 @export("compat.v1.while_loop")
@@ -170,7 +170,7 @@ def sparse_concat(
     expand_nonconcat_dims: Any = None,
 ) -> Any:
     expands = bool(expand_nonconcat_dim or expand_nonconcat_dims)
-    return EXPORTS["sparse.concat"](_renamed(concat_dim, axis), sp_inputs, expands)
+    return EXPORTS["sparse.concat"](renamed(concat_dim, axis), sp_inputs, expands)
 
 
 @export("compat.v1.math.in_top_k", "compat.v1.nn.in_top_k")
@@ -190,7 +190,7 @@ def convolution(
     filters: Any = None,
     dilations: Any = None,
 ) -> Any:
-    kernel, rates = _renamed(filter, filters), _renamed(dilation_rate, dilations)
+    kernel, rates = renamed(filter, filters), renamed(dilation_rate, dilations)
     return EXPORTS["nn.convolution"](input, kernel, strides, padding, data_format, rates)
 
 
@@ -207,7 +207,7 @@ def conv2d_transpose(
     filters: Any = None,
     dilations: Any = None,
 ) -> Any:
-    operands = _renamed(value, input), _renamed(filter, filters)
+    operands = renamed(value, input), renamed(filter, filters)
     layout = output_shape, strides, padding, data_format, dilations
     return EXPORTS["nn.conv2d_transpose"](*operands, *layout)
 
@@ -223,33 +223,11 @@ def _export_pool(kind: str) -> None:
         name: Any = None,
         input: Any = None,
     ) -> Any:
-        return EXPORTS[f"nn.{kind}2d"](_renamed(value, input), ksize, strides, padding, data_format)
+        return EXPORTS[f"nn.{kind}2d"](renamed(value, input), ksize, strides, padding, data_format)
 
 
 _export_pool("avg_pool")
 _export_pool("max_pool")
-
-
-@export("compat.v1.nn.ctc_loss")
-def ctc_loss(
-    labels: Any,
-    inputs: Any = None,
-    sequence_length: Any = None,
-    preprocess_collapse_repeated: bool = False,
-    ctc_merge_repeated: bool = True,
-    ignore_longer_outputs_than_inputs: bool = False,
-    time_major: bool = True,
-    logits: Any = None,
-) -> Any:
-    """The labels are sparse, and the last class is the blank."""
-    refuse(
-        "tf.compat.v1.nn.ctc_loss",
-        preprocess_collapse_repeated=preprocess_collapse_repeated,
-        ctc_merge_repeated=not ctc_merge_repeated,
-        ignore_longer_outputs_than_inputs=ignore_longer_outputs_than_inputs,
-    )
-    scores = _renamed(inputs, logits)
-    return EXPORTS["nn.ctc_loss"](labels, scores, None, sequence_length, time_major, blank_index=-1)
 
 
 def _export_initializer(name: str, *defaults: tuple[str, Any]) -> None:

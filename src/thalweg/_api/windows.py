@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from thalweg._api.exports import export, export_function
 from thalweg._core.convert import convert
-from thalweg._core.errors import NotBuiltError
+from thalweg._core.errors import UnimplementedError
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.elementwise import dim_of
 from thalweg._ops.operators import pair
 
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
 
 
-class _Format:
+class Format:
     """Turns the many ways to write a window's arguments into an op's attributes."""
 
     def __init__(self, spatial_rank: int, data_format: str | None) -> None:
@@ -54,6 +57,8 @@ class _Format:
         attrs["data_format"] = _FORMATS[max(self.count, 2)][self.channels_first]
         if isinstance(padding, str):
             return attrs | {"padding": padding}
+        if np.shape(padding) != (self.count + 2, 2):
+            raise ValueError(f"`padding` must be SAME, VALID or a pair for each axis: {padding}.")
         amounts = tuple(np.ravel(self._with_row(list(padding), (0, 0))).tolist())
         return attrs | {"padding": "EXPLICIT", "explicit_paddings": amounts}
 
@@ -70,6 +75,34 @@ class _Format:
         return raw.Squeeze(y, squeeze_dims=(self._row_axis,)) if self.count == 1 else y
 
 
+def window_attrs(spatial_rank: int, padding: str, **lists: Any) -> dict[str, Any]:
+    """The attributes of an op whose channels always come last."""
+    form = Format(spatial_rank, None)
+    return {"padding": padding} | {name: form.per_axis(x, name) for name, x in lists.items()}
+
+
+def with_one_batch_axis(function: Callable[[Tensor], Tensor], x: Tensor, inner: int) -> Tensor:
+    """Applies `function` to `x`, with all axes but the `inner` last ones joined."""
+    if x.ndim in (None, inner + 1):
+        return function(x)
+    sizes = [dim_of(x, axis) for axis in range(len(x.shape))]
+    y = function(raw.Reshape(x, [math.prod(sizes[:-inner]), *sizes[-inner:]]))
+    return raw.Reshape(y, [*sizes[:-inner], *(dim_of(y, axis) for axis in range(-inner, 0))])
+
+
+def _convolved(
+    x: Tensor, weights: Tensor, form: Format, strides: Any, padding: Any, dilations: Any
+) -> Tensor:
+    op = raw.Conv3D if form.count == 3 else raw.Conv2D
+    attrs = form.attrs(padding, strides=strides, dilations=dilations)
+
+    def on_batch(batch: Tensor) -> Tensor:
+        return form.result(op(form.image(batch), form.filter(weights), **attrs))
+
+    has_more_axes = (x.ndim or 0) > form.count + 2
+    return with_one_batch_axis(on_batch, x, form.count + 1) if has_more_axes else on_batch(x)
+
+
 @export("nn.convolution")
 def convolution(
     input: Any,
@@ -81,10 +114,12 @@ def convolution(
     name: Any = None,
 ) -> Tensor:
     x, weights = pair(input, filters)
-    form = _Format(len(weights.shape or x.shape) - 2, data_format)
-    op = raw.Conv3D if form.count == 3 else raw.Conv2D
-    attrs = form.attrs(padding, strides=strides, dilations=dilations)
-    return form.result(op(form.image(x), form.filter(weights), **attrs))
+    form = Format(len(weights.shape or x.shape) - 2, data_format)
+    if all(
+        max(form.per_axis(*each)) > 1 for each in ((strides, "strides"), (dilations, "dilations"))
+    ):
+        raise ValueError(f"`strides` {strides} and `dilations` {dilations} cannot both exceed 1.")
+    return _convolved(x, weights, form, strides, padding, dilations)
 
 
 @export("nn.conv_transpose")
@@ -99,7 +134,7 @@ def conv_transpose(
     name: Any = None,
 ) -> Tensor:
     x, weights = pair(input, filters)
-    form = _Format(len(weights.shape) - 2, data_format)
+    form = Format(len(weights.shape) - 2, data_format)
     op = raw.Conv3DBackpropInputV2 if form.count == 3 else raw.Conv2DBackpropInput
     attrs = form.attrs(padding, strides=strides, dilations=dilations)
     return form.result(op(form.shape(output_shape), form.filter(weights), form.image(x), **attrs))
@@ -115,7 +150,7 @@ def conv1d(
     dilations: Any = None,
     name: Any = None,
 ) -> Tensor:
-    return convolution(input, filters, stride, padding, data_format, dilations)
+    return _convolved(*pair(input, filters), Format(1, data_format), stride, padding, dilations)
 
 
 @export("nn.conv2d")
@@ -128,8 +163,7 @@ def conv2d(
     dilations: Any = None,
     name: Any = None,
 ) -> Tensor:
-    attrs = _Format(2, data_format).attrs(padding, strides=strides, dilations=dilations)
-    return raw.Conv2D(input, filters, **attrs)
+    return _convolved(*pair(input, filters), Format(2, data_format), strides, padding, dilations)
 
 
 @export("nn.conv3d")
@@ -142,7 +176,7 @@ def conv3d(
     dilations: Any = None,
     name: Any = None,
 ) -> Tensor:
-    return convolution(input, filters, strides, padding, data_format, dilations)
+    return _convolved(*pair(input, filters), Format(3, data_format), strides, padding, dilations)
 
 
 for _count in _FORMATS:
@@ -159,7 +193,7 @@ def depthwise_conv2d(
     dilations: Any = None,
     name: Any = None,
 ) -> Tensor:
-    attrs = _Format(2, data_format).attrs(padding, strides=strides, dilations=dilations)
+    attrs = Format(2, data_format).attrs(padding, strides=strides, dilations=dilations)
     return raw.DepthwiseConv2dNative(input, filter, **attrs)
 
 
@@ -178,7 +212,17 @@ def separable_conv2d(
     return convolution(spread, pointwise_filter, data_format=data_format)
 
 
-def _pooling(op_name: str, spatial_rank: int | None) -> Any:
+def _max_over_channels(x: Tensor, attrs: dict[str, Any]) -> Tensor:
+    """Pools the channels as though they were the columns of an image of one row."""
+    size = attrs["ksize"][3]
+    if not attrs["ksize"] == attrs["strides"] == (1, 1, 1, size) or (x.shape[3] or 0) % size:
+        reason = "to pool channels, the window must equal the strides, divide the channels and "
+        raise UnimplementedError(None, None, f"MaxPool: {reason}cover one pixel.")
+    window = {"ksize": (1, 1, size, 1), "strides": (1, 1, size, 1), "padding": "VALID"}
+    return with_one_batch_axis(lambda batch: raw.MaxPool(batch, **window), x[..., None], 3)[..., 0]
+
+
+def pooling(op_name: str, spatial_rank: int | None) -> Any:
     def function(
         input: Any,
         ksize: Any,
@@ -188,32 +232,16 @@ def _pooling(op_name: str, spatial_rank: int | None) -> Any:
         name: Any = None,
     ) -> Tensor:
         x = convert(input)
-        form = _Format(spatial_rank or len(x.shape) - 2, data_format)
+        form = Format(spatial_rank or len(x.shape) - 2, data_format)
         op = getattr(raw, op_name + ("3D" if form.count == 3 else ""))
-        return form.result(op(form.image(x), **form.attrs(padding, ksize=ksize, strides=strides)))
+        attrs = form.attrs(padding, ksize=ksize, strides=strides)
+        if op is raw.MaxPool and not form.channels_first and attrs["ksize"][3] > 1:
+            return form.result(_max_over_channels(form.image(x), attrs))
+        return form.result(op(form.image(x), **attrs))
 
     return function
 
 
 for _name, _op_name in (("max_pool", "MaxPool"), ("avg_pool", "AvgPool")):
     for _rank in (None, *_FORMATS):
-        export_function(_pooling(_op_name, _rank), f"nn.{_name}{f'{_rank}d' if _rank else ''}")
-
-
-@export("nn.pool")
-def pool(
-    input: Any,
-    window_shape: Any,
-    pooling_type: str,
-    strides: Any = None,
-    padding: Any = "VALID",
-    data_format: str | None = None,
-    dilations: Any = None,
-    name: Any = None,
-) -> Tensor:
-    if dilations is not None and max(dilations) > 1:
-        raise NotBuiltError("The argument `dilations` of tf.nn.pool")
-    if pooling_type not in ("MAX", "AVG"):
-        raise ValueError(f"`pooling_type` must be MAX or AVG, but is {pooling_type!r}.")
-    function = _pooling(f"{pooling_type.title()}Pool", len(window_shape))
-    return function(input, window_shape, strides, padding, data_format)
+        export_function(pooling(_op_name, _rank), f"nn.{_name}{f'{_rank}d' if _rank else ''}")

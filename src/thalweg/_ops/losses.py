@@ -1,4 +1,4 @@
-"""Cross-entropy. Each op also returns its gradient with respect to the logits."""
+"""Losses. A cross-entropy also returns its gradient with respect to the logits."""
 
 from __future__ import annotations
 
@@ -72,3 +72,11 @@ def _cross_entropy_gradient(call: Call, of_loss: Any, of_backprop: Any) -> list[
         return unbroadcast(total, labels)
 
     return [unbroadcast(_logits_gradient(call, of_loss, of_backprop), features), for_labels]
+
+
+@composite("L2Loss", types=FLOATS)
+def l2_loss(t: Tensor) -> Tensor:
+    return cast(raw.Sum(raw.Square(raw.Reshape(widen(t), [-1])), 0) / 2, t.dtype)
+
+
+l2_loss.gradient(lambda call, g: [g * call.inputs[0]])

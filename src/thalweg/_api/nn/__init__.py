@@ -1,0 +1,1 @@
+"""The rarer parts of `tf.nn`. The everyday ones are one level up, and load with the package."""

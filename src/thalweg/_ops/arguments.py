@@ -1,0 +1,21 @@
+"""Checks on an op's inputs and attributes, before their values are known."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from thalweg._core.errors import invalid
+from thalweg._core.sizes import Dims, merge
+from thalweg._core.tensor import Tensor
+
+
+def checked_dims(tensor: Tensor, name: str, expected: Dims) -> Dims:
+    """What is known of the dimensions of an input, which have to fit `expected`."""
+    if tensor._dims is None:
+        return expected
+    return merge(tensor._dims, expected, f"the shape of `{name}` and the expected one")
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise invalid(f"`{name}` must be one of {', '.join(choices)}, but is {value!r}.")
