@@ -123,3 +123,8 @@ def test_a_variable_of_unknown_shape_can_change_it(tier):
     grow = tf.function(lambda: v.assign(tf.concat([v, v + 1], 0)))
     grow(), grow()
     assert v.numpy().tolist() == [1, 2, 2, 3]
+
+
+def test_tensors_in_a_list_take_the_dtype_that_is_asked_for():
+    packed = tf.convert_to_tensor([[tf.constant(1), 2]], tf.int64)
+    assert (packed.dtype, packed.numpy().tolist()) == (tf.int64, [[1, 2]])

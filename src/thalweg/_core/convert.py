@@ -35,7 +35,7 @@ def convert(value: Any, dtype: DType | None = None, hint: DType | None = None) -
             return from_sizes(value, dtype or hint or dtypes.int32)
         inner = first_tensor(value)
         if inner is not None:
-            return _pack(value, dtype or convert(inner).dtype)
+            return _pack(value, dtype or convert(inner).dtype, casts=dtype is not None)
     if dtype is None and hint is not None:
         try:
             return state.context.constant(*to_array(value, hint))
@@ -54,12 +54,17 @@ def first_tensor(value: Any) -> Any:
     return value if isinstance(value, Tensor) or hasattr(type(value), "__tf_tensor__") else None
 
 
-def _pack(values: Any, dtype: DType) -> Tensor:
+def _pack(values: Any, dtype: DType, *, casts: bool) -> Tensor:
+    """As in TensorFlow, the tensors in a list are cast to a dtype that was asked for."""
     from thalweg._core.registry import raw  # The registry converts its arguments here.
 
-    return raw.Pack(
-        [convert(item, dtype if first_tensor(item) is None else None) for item in values]
-    )
+    def entry(item: Any) -> Tensor:
+        if first_tensor(item) is None or (casts and isinstance(item, list | tuple)):
+            return convert(item, dtype)
+        tensor = convert(item)
+        return raw.Cast(tensor, DstT=dtype) if casts and tensor.dtype is not dtype else tensor
+
+    return raw.Pack(list(map(entry, values)))
 
 
 def from_sizes(sizes: Any, dtype: DType) -> Tensor:
