@@ -127,3 +127,17 @@ def test_queues_are_shared_by_name_and_chosen_by_index(tier):
     other.enqueue(2)
     take = tf.function(lambda at: tf.queue.QueueBase.from_list(at, [same, other]).dequeue())
     assert [int(take(tf.constant(at))) for at in (1, 0)] == [2, 1]
+
+
+def test_keras_learns_from_strings_and_saves_its_vocabulary(tmp_path):
+    texts = tf.constant(["The river rose.", "A dry, dry field", "RIVER banks", "dust"] * 4)
+    layers = tf.keras.layers
+    tf.keras.utils.set_random_seed(0)
+    vectorize = layers.TextVectorization(ngrams=2, output_mode="multi_hot")
+    vectorize.adapt(tf.data.Dataset.from_tensor_slices(texts).batch(8))
+    model = tf.keras.Sequential([tf.keras.Input((), dtype="string"), vectorize, layers.Dense(1)])
+    model.compile(tf.keras.optimizers.SGD(0.1), "mse")
+    model.fit(texts, tf.constant([1.0, 0, 1, 0] * 4), batch_size=4, epochs=10, verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = tf.keras.models.load_model(tmp_path / "model.keras")
+    assert listed(loaded(texts[:4])[:, 0]) == pytest.approx([1, 0, 1, 0], abs=0.05)

@@ -56,7 +56,7 @@ def _segments(value: Value, ids: Tensor, count: Tensor, axes: Collection[int] = 
     return _Segments(flat(value), ids, count, nested)
 
 
-def _along(value: RaggedTensor, axes: Collection[int]) -> _Segments:
+def segments_along(value: RaggedTensor, axes: Collection[int]) -> _Segments:
     value, count = raised(value, max(axes)), row_count(value)
     if 0 not in axes:
         return _segments(value, count_to(count), count, axes)
@@ -102,7 +102,7 @@ def _reduced(value: RaggedTensor, axes: list[int], kind: str) -> Value:
         return value
     if axes[0] > value.ragged_rank:
         return value.with_flat_values(_dense(value, [at - value.ragged_rank for at in axes], kind))
-    result = _along(value, axes).reduce(_REDUCERS[kind])
+    result = segments_along(value, axes).reduce(_REDUCERS[kind])
     is_scalar = axes == list(range(max(axes[-1], value.ragged_rank) + 1))
     return result[0] if is_scalar else result
 
@@ -156,7 +156,7 @@ def _normaliser(path: str, of_segments: Reducer) -> None:
         (at,) = known_axes(-1 if axis is None else axis, logits.shape.rank)
         if at > logits.ragged_rank:
             return logits.with_flat_values(EXPORTS[path](flat(logits), at - logits.ragged_rank))
-        return logits.with_flat_values(of_segments(*_along(logits, [at])[:3]))
+        return logits.with_flat_values(of_segments(*segments_along(logits, [at])[:3]))
 
 
 for _kind in _REDUCERS:

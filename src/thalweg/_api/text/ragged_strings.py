@@ -2,43 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from thalweg._api.exports import overload
-from thalweg._core.convert import convert
+from thalweg._api.ragged.arrays import known_axes
+from thalweg._api.ragged.reductions import segments_along
 from thalweg._core.dtypes import int64, string
 from thalweg._core.registry import raw
-from thalweg._core.tensor import Tensor, constant_value
-from thalweg._ops.index_math import positive_axis, take
+from thalweg._core.tensor import Tensor
+from thalweg._ops.index_math import take
 from thalweg._structures.ragged import RaggedTensor
-from thalweg._structures.ragged.partition import of_lengths, uniform
+from thalweg._structures.ragged.joining import expanded
+from thalweg._structures.ragged.partition import uniform
 from thalweg._structures.ragged.rows import raised
 from thalweg._structures.ragged.tensor import Value, partitions, row_count
 
 
-def _joined_segments(values: Value, ids: Tensor, count: Tensor, separator: str) -> Value:
-    if not isinstance(values, RaggedTensor):
-        return raw.UnsortedSegmentJoin(values, ids, count, separator=separator)
-    longest = raw.Maximum(raw.UnsortedSegmentMax(values.row_lengths(), ids, count), 0)
-    rows = of_lengths(longest, longest.dtype)
-    starts = take(take(rows.row_starts(), ids), values.value_rowids())
-    places = starts + values._rows.offsets_in_rows()
-    return RaggedTensor(_joined_segments(values.values, places, rows.nvals(), separator), rows)
-
-
-def _joined_along(value: Value, axis: int, keepdims: bool, separator: str) -> Value:
+def _joined_along(value: Value, axis: int, separator: str) -> Value:
     if not isinstance(value, RaggedTensor):
-        return raw.ReduceJoin(value, axis, keep_dims=keepdims, separator=separator)
-    if axis > 1:
-        return value.with_values(_joined_along(value.values, axis - 1, keepdims, separator))
-    if axis == 0:
-        one_segment = raw.ZerosLike(value.row_lengths())
-        joined = _joined_segments(value, one_segment, convert(1), separator)
-        return joined if keepdims else joined[0]
-    joined = _joined_segments(value.values, value.value_rowids(), row_count(value), separator)
-    if keepdims and isinstance(joined, RaggedTensor):
-        return RaggedTensor(joined, uniform(1, row_count(joined), joined.row_splits.dtype))
-    return raw.ExpandDims(joined, 1) if keepdims else joined
+        return raw.ReduceJoin(value, axis, separator=separator)
+    if axis > value.ragged_rank:
+        inner = _joined_along(value.flat_values, axis - value.ragged_rank, separator)
+        return value.with_flat_values(inner)
+    join = functools.partial(raw.UnsortedSegmentJoin, separator=separator)
+    return segments_along(value, [axis]).reduce(join)
 
 
 @overload("strings.reduce_join")
@@ -47,15 +35,14 @@ def _reduce_join(
 ) -> Any:
     if not isinstance(inputs, RaggedTensor):
         return NotImplemented
-    rank = inputs.shape.rank
     if axis is None:
         joined = raw.ReduceJoin(raw.Reshape(inputs.flat_values, [-1]), 0, separator=separator)
         return raw.Reshape(joined, [1] * len(inputs.shape)) if keepdims else joined
-    listed = constant_value(convert(axis))
-    if listed is None:
-        raise ValueError("`axis` must be a constant to join a ragged tensor along it.")
-    for at in sorted({positive_axis(each, rank) for each in listed.flat}, reverse=True):
-        inputs = _joined_along(inputs, at, bool(keepdims), separator)
+    axes = sorted(set(known_axes(axis, inputs.shape.rank)))
+    for at in reversed(axes):
+        inputs = _joined_along(inputs, at, separator)
+    for at in axes if keepdims else ():
+        inputs = expanded(inputs, at)
     return inputs
 
 
