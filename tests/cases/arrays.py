@@ -167,3 +167,33 @@ KINKS |= {
         i([1, 4]),
     ),
 }
+
+r = tf.raw_ops
+KINKS |= {
+    "raw_arithmetic": (
+        lambda x, n: [
+            *(r.Add(x=x, y=x), r.Inv(x=x), r.Div(x=x, y=x[::-1]), r.ApproximateEqual(x=x, y=x * x)),
+            *(r.Div(x=n, y=2), r.Mod(x=n, y=2), r.PopulationCount(x=n)),
+        ],
+        a([1, -3]),
+        i([-7, 5]),
+    ),
+    "raw_choices": (
+        lambda x: [
+            r.Select(condition=x[:, 0] > 0, x=x, y=-x),
+            r.Concat(concat_dim=1, values=[x, x]),
+            r.ConjugateTranspose(x=x, perm=[1, 0]),
+            *(r.NthElement(input=x, n=0, reverse=reverse) for reverse in (False, True)),
+            tf.stop_gradient(r.ClipByValue(t=x, clip_value_min=0.0, clip_value_max=2.0)),
+        ],
+        a([[1, -2, 4], [-1, 3, 0]]),
+    ),
+    "raw_counts": (
+        lambda x: [
+            r.ListDiff(x=x, y=[1]),
+            r.Bincount(arr=x, size=3, weights=x),
+            r.ShapeN(input=[x, x[0]]),
+        ],
+        i([2, 1, 5, 2]),
+    ),
+}

@@ -33,6 +33,7 @@ _RESULT_NAMES = {
     "row_splits char_values char_to_byte_starts": "UnicodeDecodeWithOffsets",
     "ngrams ngrams_splits": "StringNGrams",
     "keys values": "LookupTableExportV2",
+    "out idx": "ListDiff",
     "y idx": "Unique UniqueV2",
     "y idx count": "UniqueWithCounts UniqueWithCountsV2",
 }
