@@ -31,6 +31,10 @@ def z(*shape, seed=0):
     return (f(*shape, seed=seed) + 1j * f(*shape, seed=seed + 1)).astype("complex64")
 
 
+def without_gradient(function):
+    return lambda *xs: function(*map(tf.stop_gradient, xs))
+
+
 def table(family, name):
     cases = getattr(importlib.import_module(f"cases.{family}"), name)
     return {f"{family}.{key}": case for key, case in cases.items()}

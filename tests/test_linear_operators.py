@@ -175,3 +175,15 @@ def test_conjugate_gradient_solves(tier):
         return la.experimental.conjugate_gradient(operator, rhs, tol=1e-12).x
 
     assert_close(solve(np.ones(4)), np.linalg.solve(gram, np.ones(4)))
+
+
+def test_the_functions_of_linalg_take_operators():
+    m, x = COMPLEX[0], tf.constant(COMPLEX[1])
+    assert_close(
+        [tf.matmul(Full(m), x), tf.matmul(x, Full(m), adjoint_b=True)],
+        [m @ COMPLEX[1], COMPLEX[1] @ adjoint(m)],
+    )
+    assert_close(la.solve(Full(m), x), la.inv(Full(m)) @ x)
+    assert_close(la.trace(Full(m)), np.trace(m))
+    with pytest.raises(TypeError, match="to_dense"):
+        tf.exp(Full(m))

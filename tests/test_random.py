@@ -122,3 +122,10 @@ def test_an_empty_range_can_fill_an_empty_shape():
     assert r.uniform([0], 2, 2, tf.int32).shape == [0]
     with pytest.raises(tf.errors.InvalidArgumentError, match="minval < maxval"):
         r.uniform([1], 2, 2, tf.int32)
+
+
+def test_later_calls_with_a_seed_stay_in_step_with_tensorflow():
+    r.set_seed(1)
+    *_, order = (r.shuffle(tf.range(5), seed=3) for _ in range(3))
+    *_, classes = (r.categorical([[0.0, 1, 2]], 5, seed=3) for _ in range(3))
+    assert_close([order, classes], [np.int32([4, 3, 0, 1, 2]), np.int64([[2, 2, 1, 2, 2]])])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-from op_cases import a, f, i, z
+from op_cases import a, f, i, without_gradient, z
 
 SMOOTH, KINKS = {}, {}
 la = tf.linalg
@@ -13,10 +13,6 @@ BANDS = f(2, 3, 4) + a([[0], [4], [0]])
 
 def gram(x):
     return tf.matmul(x, x, adjoint_b=True)
-
-
-def without_gradient(function):
-    return lambda *xs: function(*map(tf.stop_gradient, xs))
 
 
 def singular_parts(x):

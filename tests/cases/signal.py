@@ -1,7 +1,7 @@
 """Fourier and cosine transforms, frames and windows."""
 
 import tensorflow as tf
-from op_cases import f, i, z
+from op_cases import f, i, without_gradient, z
 
 SMOOTH, KINKS = {}, {}
 s = tf.signal
@@ -9,10 +9,6 @@ s = tf.signal
 
 def parts(x):
     return [tf.math.real(x), tf.math.imag(x)]
-
-
-def without_gradient(function):
-    return lambda *xs: function(*map(tf.stop_gradient, xs))
 
 
 KINKS["fft"] = (lambda x: [s.fft(x), s.ifft(x), s.fft2d(x), s.ifft3d(x)]), z(2, 3, 4)

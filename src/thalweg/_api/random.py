@@ -136,7 +136,9 @@ def _shuffled(value: Tensor, stream: Stream) -> Tensor:
 @export("random.shuffle")
 def shuffle(value: Any, seed: Any = None, name: Any = None) -> Tensor:
     rows = convert(value)
-    return _shuffled(rows, seeds.draw(raw.Shape(rows)[:1], seed, shuffle))
+    # Every row but the last takes one word, and a block has four.
+    blocks = (seeds.count_of(raw.Shape(rows)[:1]) + 2) // 4
+    return _shuffled(rows, seeds.reserve(blocks, seed, shuffle))
 
 
 @export("random.experimental.stateless_shuffle")

@@ -68,7 +68,12 @@ def count_of(shape: Any) -> Tensor:
 
 
 def draw(shape: Any, op_seed: int | None, kind: Hashable = None) -> tuple[Tensor, Tensor]:
-    """A key and counter for random numbers of this shape. The stream's position is a variable."""
+    """A key and counter for random numbers of this shape."""
+    return reserve(count_of(shape) * BLOCKS_PER_NUMBER, op_seed, kind)
+
+
+def reserve(blocks: Tensor, op_seed: int | None, kind: Hashable) -> tuple[Tensor, Tensor]:
+    """A key and counter for the next blocks of a stream, whose position is a variable."""
     pair = key, stream = seed_pair(op_seed)
     position = _new_position()
     if not state.context.is_eager:
@@ -76,5 +81,5 @@ def draw(shape: Any, op_seed: int | None, kind: Hashable = None) -> tuple[Tensor
     elif op_seed is not None:
         position = _seeds.eager_positions.setdefault((pair, kind), position)
     counter = raw.Pack([position.value(), convert(stream, uint64)])
-    position.assign_add(count_of(shape) * BLOCKS_PER_NUMBER)
+    position.assign_add(blocks)
     return convert([key], uint64), counter

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from thalweg._api.exports import export
-from thalweg._api.matrices.diagonals import diag
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
@@ -90,7 +89,7 @@ def eigh_tridiagonal(
     if select != "a" and (select_range is None or select_range[0] > select_range[1]):
         raise ValueError(f"`select_range` must be a rising pair, but is {select_range}.")
     main, beside = pair(alpha, beta)
-    matrix = diagonal_matrix(main) + diag(beside, k=-1)
+    matrix = diagonal_matrix(main) + raw.Pad(diagonal_matrix(beside), [[1, 0], [0, 1]])
     values, vectors = raw.SelfAdjointEigV2(matrix, compute_v=not eigvals_only)
     values = cast(values, values.dtype.real_dtype)
     if select == "a":

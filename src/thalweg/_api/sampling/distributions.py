@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype, float64
 from thalweg._core.registry import raw
+from thalweg._core.sizes import ceil_divide
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of
@@ -49,7 +49,10 @@ def _categorical(logits: Any, num_samples: Any, dtype: Any, stream_for: Any) -> 
 def categorical(
     logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: Any = None
 ) -> Tensor:
-    stream_for = partial(seeds.draw, op_seed=seed, kind=categorical)
+    def stream_for(shape: list[Any]) -> Stream:
+        # Reserving as much as TensorFlow does keeps the later calls' numbers the same as its.
+        return seeds.draw([shape[0], 8 * ceil_divide(shape[1], 4)], seed, categorical)
+
     return _categorical(logits, num_samples, dtype, stream_for)
 
 

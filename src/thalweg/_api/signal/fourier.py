@@ -18,7 +18,10 @@ from thalweg._ops.fourier import SUFFIXES, last_dims, resized
 
 
 def _lengths(fft_length: Any, count: int) -> list[Any]:
-    return raw.Unpack(cast(convert(fft_length), int32), num=count)
+    lengths = cast(convert(fft_length), int32)
+    if not lengths.shape.is_compatible_with([count]):
+        raise ValueError(f"`fft_length` must be a list of {count}, but has shape {lengths.shape}.")
+    return raw.Unpack(lengths, num=count)
 
 
 def real_transform(input: Any, fft_length: Any = None, count: int = 1) -> Tensor:
@@ -130,12 +133,8 @@ for _name in ("fftnd", "ifftnd", "rfftnd", "irfftnd"):
 
 
 def _rolled_halfway(x: Tensor, axes: Any, direction: int) -> Tensor:
-    axes = raw.Range(0, raw.Rank(x), 1) if axes is None else raw.Reshape(axes, [-1])
-    return raw.Roll(x, direction * (raw.GatherV2(raw.Shape(x), _wrapped(axes, x), 0) // 2), axes)
-
-
-def _wrapped(axes: Tensor, x: Tensor) -> Tensor:
-    return raw.SelectV2(axes < 0, axes + cast(raw.Rank(x), axes.dtype), axes)
+    axes = _axes(x, axes)
+    return raw.Roll(x, [direction * (dim_of(x, axis) // 2) for axis in axes], axes) if axes else x
 
 
 @export("signal.fftshift")

@@ -12,7 +12,7 @@ from thalweg._api.exports import EXPORTS, export
 from thalweg._api.matrices import decompositions
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype, int32
-from thalweg._core.errors import NotStatic, refuse
+from thalweg._core.errors import NotDense, NotStatic, refuse
 from thalweg._core.registry import known, raw
 from thalweg._core.shapes import Dimension, TensorShape
 from thalweg._core.sizes import UNKNOWN
@@ -80,6 +80,9 @@ class LinearOperator(Module):
         self._is_square = self.is_non_singular or is_self_adjoint or is_square
         self.dtype: DType = as_dtype(dtype)
         self.parameters = parameters
+
+    def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> Tensor:
+        raise NotDense(f"{self.name} is not a tensor. Use its methods, or call to_dense().")
 
     def _shape(self) -> TensorShape:
         try:

@@ -96,6 +96,11 @@ class LinearOperatorBlockDiag(_Blocks):
         blocks = {(at, at): block for at, block in enumerate(self.operators)}
         super().__init__(blocks, *hints, **named_hints)
 
+    def _eigvals(self) -> Tensor:
+        if not all(block.is_self_adjoint for block in self._diagonal):
+            return super()._eigvals()
+        return _joined([block.eigvals() for block in self._diagonal], -1, 1)
+
 
 class LinearOperatorBlockLowerTriangular(_Blocks):
     _inherited = ()

@@ -70,6 +70,7 @@ class LinearOperatorHouseholder(_Unitary):
         super().__init__(self.reflection_axis.dtype, *hints, **named_hints)
         if self.is_positive_definite:
             raise ValueError("A reflection is never positive definite.")
+        self.is_positive_definite = False
         self._imply(is_self_adjoint=True)
 
     def _shape_tensor(self) -> Tensor:
