@@ -35,7 +35,7 @@ def labelled_files(folder):
     )
     classes = sorted({path.parent.name for path in paths})
     if len(classes) < 2 or len(paths) < 5:
-        sys.exit(f"{folder} must hold at least five images, in a sub-folder for each of its classes.")
+        sys.exit(f"{folder} must hold at least five images, in a sub-folder for each class.")
     labels = [classes.index(path.parent.name) for path in paths]
     return tf.data.Dataset.from_tensor_slices((list(map(str, paths)), labels)), classes
 

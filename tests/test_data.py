@@ -195,6 +195,18 @@ def test_datasets_iterators_and_optionals_enter_functions(tier):
         total(Dataset.range(3), iterator)
 
 
+def test_a_loop_that_would_be_traced_without_end_is_refused():
+    with pytest.raises(TypeError, match="cannot loop over a dataset"):
+        tf.function(lambda dataset: [x for x in dataset])(Dataset.range(3))
+
+
+def test_an_error_shows_the_short_text_that_the_element_held(tmp_path):
+    (tmp_path / "bäd.png").write_text("not an image")
+    images = Dataset.list_files(tmp_path / "*").map(lambda x: tf.io.decode_png(tf.io.read_file(x)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"bäd\.png"):
+        list(images)
+
+
 def test_options_merge_along_a_pipeline():
     first, second = tf.data.Options(), tf.data.Options()
     first.experimental_deterministic, second.threading.private_threadpool_size = False, 3

@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
+from thalweg._core.errors import OpError
 from thalweg._core.graph import Graph, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import Tensor
+from thalweg._core.tensor import Tensor, unwrap
 from thalweg._data.randomness import element_positions, is_stream_position
 from thalweg._data.stage import Element, Run
 from thalweg._data.structure import flat_specs, specs_of, structured
 from thalweg._runtime.executor import executor_of
 from thalweg._tracing.specs import components
+
+_LONGEST_SHOWN = 300
 
 
 class Traced(NamedTuple):
@@ -67,6 +70,13 @@ def _written(graph: Graph) -> Iterator[Tensor]:
             yield from (outer for outer, own in pairs if id(own) in written)
 
 
+def _described(element: Element) -> str:
+    """A short string is often a path, which a decoder's error could not name."""
+    texts = [unwrap(x) for x in element if x.dtype is dtypes.string and not x.ndim]
+    short = [text.decode(errors="replace") for text in texts if len(text) <= _LONGEST_SHOWN]
+    return f" (The dataset's element held {', '.join(map(repr, short))}.)" if short else ""
+
+
 class ElementFunction:
     """A traced function, with the values of the tensors that it captured."""
 
@@ -92,7 +102,11 @@ class ElementFunction:
             inputs = [*element, *self._captured]
             for at, position in positions.items():
                 inputs[len(element) + at] = position(number)
-            return executor.run_numbered(inputs, repeats + number)
+            try:
+                return executor.run_numbered(inputs, repeats + number)
+            except OpError as error:
+                error._reason += _described(element)
+                raise
 
         return call
 

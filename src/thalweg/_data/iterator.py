@@ -12,6 +12,7 @@ from thalweg._core.dtypes import variant
 from thalweg._core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
+    OperatorNotAllowedInGraphError,
     OpError,
     OutOfRangeError,
 )
@@ -21,6 +22,8 @@ from thalweg._data.handle import Handle, HandleSpec
 from thalweg._data.optional import Optional
 from thalweg._data.stage import Element, Run, Stage
 from thalweg._data.structure import flat_specs, leaf_specs, structured
+
+_MOST_TRACED_STEPS = 10_000
 
 
 class Cursor:
@@ -81,6 +84,8 @@ next_element.shape(lambda iterator, specs: specs)
 class DatasetIterator(Handle):
     """A position in a dataset. It may be passed to a `tf.function`, or made in one."""
 
+    _traced_steps = 0, 0
+
     @cached_property
     def _type_spec(self) -> IteratorSpec:
         return IteratorSpec(self._element_spec)
@@ -95,12 +100,25 @@ class DatasetIterator(Handle):
     _traced_iterator = __iter__
 
     def __next__(self) -> Any:
+        if not state.context.is_eager:
+            self._count_traced_step()
         try:
             return self.get_next()
         except OutOfRangeError:
             raise StopIteration from None
 
     next = __next__
+
+    def _count_traced_step(self) -> None:
+        """A traced iterator never ends, so Python's own `for` would fill the memory with nodes."""
+        graph, steps = self._traced_steps
+        steps = steps + 1 if graph == id(state.context) else 1
+        self._traced_steps = id(state.context), steps
+        if steps > _MOST_TRACED_STEPS:
+            raise OperatorNotAllowedInGraphError(
+                "Python cannot loop over a dataset while it is traced. Use a `for` statement that "
+                "AutoGraph converts, not a comprehension or `list`, or use `Dataset.reduce`."
+            )
 
     def get_next(self) -> Any:
         return structured(self._element_spec, next_element(self._handle, specs=self._flat_specs))

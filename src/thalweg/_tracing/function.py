@@ -154,12 +154,12 @@ class Function:
         self._lock = threading.RLock()
 
     def _traceable(self) -> Callable[..., Any]:
-        from thalweg._tracing.autograph.conversion import converted
+        from thalweg._tracing.autograph.conversion import converted_on_request
 
         function = self.python_function
         if isinstance(function, _WeakMethod):
             function = function.bound()
-        return converted(function) if self._autograph else function
+        return converted_on_request(function) if self._autograph else function
 
     def _arguments(self, args: Any, kwargs: Any, *, accept_specs: bool = False) -> Arguments:
         bound = self._signature.bind(*args, **kwargs)

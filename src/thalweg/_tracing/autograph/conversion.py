@@ -11,7 +11,7 @@ import linecache
 import os
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from thalweg._core.cache import BoundedCache
@@ -42,10 +42,19 @@ def converted(callee: Any) -> Any:
     )
 
 
-def _converted_function(function: types.FunctionType) -> Callable[..., Any]:
+def converted_on_request(callee: Any) -> Any:
+    """As in TensorFlow, a library's function is converted if it is itself given to tf.function."""
+    if isinstance(callee, types.FunctionType):
+        return _converted_function(callee, libraries={"thalweg"})
+    return converted(callee)
+
+
+def _converted_function(
+    function: types.FunctionType, libraries: Collection[str] = _LIBRARIES
+) -> Callable[..., Any]:
     code = function.__code__
     package = function.__globals__.get("__name__", "").partition(".")[0]
-    is_library = package in _LIBRARIES or (package in sys.stdlib_module_names and _is_stdlib(code))
+    is_library = package in libraries or (package in sys.stdlib_module_names and _is_stdlib(code))
     if is_library or "ag__" in code.co_freevars or code.co_flags & _SUSPENDING:
         return function
     key = code, code.co_filename
