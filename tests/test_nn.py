@@ -83,6 +83,20 @@ def test_a_sampled_loss_reaches_only_the_rows_that_it_used():
     assert gradient.values.shape == (7, 4)
 
 
+def test_gelu_keeps_its_tail():
+    assert float(tf.nn.gelu(-10.0)) == pytest.approx(-7.62e-23, rel=1e-3, abs=0)
+
+
+def test_windows_give_a_tensor_of_unknown_rank_a_shape():
+    def network(x):
+        y = tf.nn.conv2d(x, random(3, 3, 1, 2), 2, "SAME")
+        return tf.nn.conv2d_transpose(y, random(3, 3, 5, 2), [8, 6], 2)
+
+    traced = tf.function(network).get_concrete_function(tf.TensorSpec(None))
+    assert traced.structured_outputs.shape.as_list() == [None, 8, 6, 5]
+    assert_close(traced(tf.ones([1, 8, 6, 1])), network(tf.ones([1, 8, 6, 1])))
+
+
 def test_losses_of_an_empty_batch():
     assert tf.nn.compute_average_loss(tf.zeros([0])) == 0
     assert tf.nn.softmax_cross_entropy_with_logits(*[tf.zeros([0, 2, 3])] * 2).shape == (0, 2)

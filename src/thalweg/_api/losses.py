@@ -7,6 +7,7 @@ from typing import Any
 
 from thalweg._api.exports import EXPORTS, export
 from thalweg._core.convert import convert
+from thalweg._core.dtypes import float64
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
@@ -125,7 +126,8 @@ def compute_average_loss(
     if not count.dtype.is_integer:
         raise TypeError(f"global_batch_size must be an integer, but has dtype {count.dtype.name}.")
     raw.Assert(count >= 0, ["global_batch_size must be non-negative, but is", count])
-    return raw.DivNoNan(_total(losses), cast(count, losses.dtype))
+    total = _total(losses) if losses.dtype.is_floating else cast(_total(losses), float64)
+    return raw.DivNoNan(total, cast(count, total.dtype))
 
 
 @export("nn.scale_regularization_loss")

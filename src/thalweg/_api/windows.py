@@ -13,6 +13,7 @@ from thalweg._core.convert import convert
 from thalweg._core.errors import UnimplementedError
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.arguments import with_rank
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.operators import pair
 
@@ -62,7 +63,8 @@ class Format:
         amounts = tuple(np.ravel(self._with_row(list(padding), (0, 0))).tolist())
         return attrs | {"padding": "EXPLICIT", "explicit_paddings": amounts}
 
-    def image(self, x: Any) -> Any:
+    def image(self, x: Tensor) -> Tensor:
+        x = with_rank(x, self.count + 2)
         return raw.ExpandDims(x, self._row_axis) if self.count == 1 else x
 
     def filter(self, x: Any) -> Any:
@@ -137,6 +139,10 @@ def conv_transpose(
     form = Format(len(weights.shape) - 2, data_format)
     op = raw.Conv3DBackpropInputV2 if form.count == 3 else raw.Conv2DBackpropInput
     attrs = form.attrs(padding, strides=strides, dilations=dilations)
+    if form.count == 2 and convert(output_shape).shape[0] == 2:
+        # A height and a width are enough.
+        output_shape = [dim_of(x, 0), output_shape[0], output_shape[1]]
+        output_shape.insert(1 if form.channels_first else 3, dim_of(weights, 2))
     return form.result(op(form.shape(output_shape), form.filter(weights), form.image(x), **attrs))
 
 
@@ -193,8 +199,9 @@ def depthwise_conv2d(
     dilations: Any = None,
     name: Any = None,
 ) -> Tensor:
+    x, weights = pair(input, filter)
     attrs = Format(2, data_format).attrs(padding, strides=strides, dilations=dilations)
-    return raw.DepthwiseConv2dNative(input, filter, **attrs)
+    return raw.DepthwiseConv2dNative(with_rank(x, 4), weights, **attrs)
 
 
 @export("nn.separable_conv2d")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from thalweg._core.errors import invalid
+from thalweg._core.registry import raw
+from thalweg._core.shapes import TensorShape
 from thalweg._core.sizes import Dims, merge
 from thalweg._core.tensor import Tensor
 
@@ -14,6 +16,13 @@ def checked_dims(tensor: Tensor, name: str, expected: Dims) -> Dims:
     if tensor._dims is None:
         return expected
     return merge(tensor._dims, expected, f"the shape of `{name}` and the expected one")
+
+
+def with_rank(tensor: Tensor, rank: int) -> Tensor:
+    """Gives a tensor of unknown rank this one, which is checked when the graph runs."""
+    if tensor._dims is not None:
+        return tensor
+    return raw.EnsureShape(tensor, shape=TensorShape([None] * rank))
 
 
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:

@@ -11,6 +11,7 @@ from thalweg._core.convert import convert, first_tensor
 from thalweg._core.dtypes import float32, int32
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, constant_value
+from thalweg._ops.arguments import with_rank
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of
 
@@ -26,13 +27,7 @@ def as_images(value: Any, *, most_axes: int | None = 4) -> Tensor:
 
 def as_ranked_images(value: Any) -> Tensor:
     """One image or a batch. A tensor of unknown rank has to be one image."""
-    images = as_images(value)
-    return raw.Reshape(images, _single_shape(images)) if images.ndim is None else images
-
-
-def _single_shape(image: Tensor) -> list[Tensor]:
-    expect(raw.Equal(raw.Rank(image), 3), "An image of unknown rank must have 3 dimensions.")
-    return [dim_of(image, axis) for axis in range(3)]
+    return with_rank(as_images(value), 3)
 
 
 def on_batch(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:

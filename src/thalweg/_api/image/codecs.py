@@ -160,6 +160,6 @@ def adjust_jpeg_quality(
 ) -> Tensor:
     """Adds the artefacts of a JPEG of this quality."""
     x = convert(image)
-    file = raw.EncodeJpegVariableQuality(convert_image_dtype(x, uint8, True), jpeg_quality)
+    file = raw.EncodeJpegVariableQuality(convert_image_dtype(x, uint8, saturate=True), jpeg_quality)
     decoded = decode_jpeg(file, x.shape[-1], dct_method=dct_method)
     return convert_image_dtype(decoded, x.dtype, saturate=True)

@@ -38,38 +38,35 @@ def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False, name: An
         wide = float32 if target is float16 and source.size > 1 else target
         return cast(cast(x, wide) * (1 / source.max), target)
     if source.is_floating:
-        scaled = widen(x) * (target.max + 0.5)
-        # For 32 bits and more, 1.0 would be rounded past the greatest integer.
-        return saturate_cast(scaled, target) if target.size >= 4 else narrow(scaled, target)
+        # Casting a float that is out of range is undefined, so floats always saturate.
+        return saturate_cast(widen(x) * (target.max + 0.5), target)
     if source.max > target.max:
         return narrow(x // ((source.max + 1) // (target.max + 1)), target)
     return narrow(x, target) * ((target.max + 1) // (source.max + 1))
 
 
-def _as_floats(function: Callable[[Tensor], Tensor], image: Any, *, saturate: bool) -> Tensor:
+def _as_floats(function: Callable[[Tensor], Tensor], image: Any) -> Tensor:
     """Applies a function of floats in [0, 1] to an image of any dtype."""
     x = convert(image)
     floats = x if x.dtype in (float16, float64) else convert_image_dtype(x, float32)
-    return convert_image_dtype(function(floats), x.dtype, saturate)
+    return convert_image_dtype(function(floats), x.dtype)
 
 
 @export("image.adjust_brightness")
 def adjust_brightness(image: Any, delta: Any) -> Tensor:
-    return _as_floats(
-        lambda x: x + cast(convert(delta, hint=x.dtype), x.dtype), image, saturate=True
-    )
+    return _as_floats(lambda x: x + cast(convert(delta, hint=x.dtype), x.dtype), image)
 
 
 @export("image.adjust_contrast")
 def adjust_contrast(images: Any, contrast_factor: Any) -> Tensor:
     factor = as_float(contrast_factor)
-    return _as_floats(lambda x: raw.AdjustContrastv2(x, factor), images, saturate=True)
+    return _as_floats(lambda x: raw.AdjustContrastv2(x, factor), images)
 
 
 @export("image.adjust_gamma")
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
     expect(gamma >= 0, "`gamma` must not be negative.")
-    return _as_floats(lambda x: gain * x**gamma, image, saturate=True)
+    return _as_floats(lambda x: gain * x**gamma, image)
 
 
 @export("image.adjust_hue")
@@ -77,13 +74,13 @@ def adjust_hue(image: Any, delta: Any, name: Any = None) -> Tensor:
     turn = as_float(delta)
     if state.context.is_eager:
         expect(abs(turn) <= 1, "delta must be in the interval [-1, 1]")
-    return _as_floats(lambda x: raw.AdjustHue(x, turn), image, saturate=False)
+    return _as_floats(lambda x: raw.AdjustHue(x, turn), image)
 
 
 @export("image.adjust_saturation")
 def adjust_saturation(image: Any, saturation_factor: Any, name: Any = None) -> Tensor:
     factor = as_float(saturation_factor)
-    return _as_floats(lambda x: raw.AdjustSaturation(x, factor), image, saturate=False)
+    return _as_floats(lambda x: raw.AdjustSaturation(x, factor), image)
 
 
 @export("image.per_image_standardization")
@@ -116,7 +113,7 @@ def _mixed(images: Tensor, rows: Any) -> Tensor:
 
 @export("image.rgb_to_grayscale")
 def rgb_to_grayscale(images: Any, name: Any = None) -> Tensor:
-    return _as_floats(lambda x: _mixed(x, [[0.2989, 0.587, 0.114]]), images, saturate=False)
+    return _as_floats(lambda x: _mixed(x, [[0.2989, 0.587, 0.114]]), images)
 
 
 @export("image.grayscale_to_rgb")

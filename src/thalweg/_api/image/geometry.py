@@ -6,7 +6,6 @@ from typing import Any
 
 from thalweg._api.exports import export
 from thalweg._api.image.arguments import (
-    as_float,
     as_images,
     as_ranked_images,
     as_size,
@@ -100,7 +99,8 @@ def pad_to_bounding_box(
 
 @export("image.central_crop")
 def central_crop(image: Any, central_fraction: Any) -> Tensor:
-    images, fraction = as_ranked_images(image), cast(as_float(central_fraction), float64)
+    images = as_ranked_images(image)
+    fraction = cast(convert(central_fraction, hint=float64), float64)
     expect((fraction > 0) & (fraction <= 1), "central_fraction must be within (0, 1].")
 
     def margin(size: Any) -> Any:

@@ -14,6 +14,7 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import float32, int32
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.arguments import with_rank
 
 # Takes the arguments of `tf.random.uniform`, by keyword after the shape.
 Uniform = Callable[..., Tensor]
@@ -92,9 +93,9 @@ def _crop(draw: Uniform) -> Any:
         raw.Assert(shape >= sizes, ["Need value.shape >= size, got", shape, sizes], summarize=-1)
         numbers = draw(raw.Shape(sizes), maxval=int32.max, dtype=int32, seed=seed)
         begin = numbers % raw.Maximum(shape - sizes + 1, 1)
-        if x.ndim is None and sizes.shape[0] is not None:
-            x = raw.Reshape(x, raw.Unpack(shape, num=sizes.shape[0]))
-        return raw.Slice(x, begin, sizes)
+        return raw.Slice(
+            x if sizes.shape[0] is None else with_rank(x, sizes.shape[0]), begin, sizes
+        )
 
     return function
 

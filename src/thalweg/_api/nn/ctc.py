@@ -10,6 +10,7 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import int32, int64
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.arguments import with_rank
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.elementwise import dim_of, shape_of
 from thalweg._structures.sparse import SparseTensor
@@ -105,7 +106,7 @@ def checked_loss(
 
 
 def time_major(logits: Any, is_time_major: bool) -> Tensor:
-    x = convert(logits)
+    x = with_rank(convert(logits), 3)
     x.shape.assert_has_rank(3)
     return x if is_time_major else raw.Transpose(x, (1, 0, 2))
 

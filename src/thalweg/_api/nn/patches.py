@@ -9,6 +9,7 @@ from thalweg._api.windows import window_attrs
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.arguments import with_rank
 
 
 @export("image.extract_patches")
@@ -33,14 +34,18 @@ def extract_volume_patches(
 def space_to_depth(
     input: Any, block_size: int, data_format: str = "NHWC", name: Any = None
 ) -> Tensor:
-    return raw.SpaceToDepth(input, block_size=int(block_size), data_format=data_format)
+    return raw.SpaceToDepth(
+        with_rank(convert(input), 4), block_size=int(block_size), data_format=data_format
+    )
 
 
 @export("nn.depth_to_space")
 def depth_to_space(
     input: Any, block_size: int, data_format: str = "NHWC", name: Any = None
 ) -> Tensor:
-    return raw.DepthToSpace(input, block_size=int(block_size), data_format=data_format)
+    return raw.DepthToSpace(
+        with_rank(convert(input), 4), block_size=int(block_size), data_format=data_format
+    )
 
 
 @export("nn.dilation2d")

@@ -15,7 +15,7 @@ from thalweg._core.sizes import UNKNOWN, Dims, differ, same, show
 from thalweg._core.tensor import Tensor, dims
 from thalweg._ops.arguments import checked_dims, require_choice
 from thalweg._ops.casting import cast, widen
-from thalweg._ops.checks import require_in_range
+from thalweg._ops.checks import require, require_in_range
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.image.batches import batch_dims, size_dims
 from thalweg._ops.image.resize import interpolated
@@ -186,6 +186,7 @@ def crop_and_resize(
     _crops_shape(image, boxes, box_ind, crop_size)
     require_choice("method", method, ("bilinear", "nearest"))
     require_in_range("box_index", box_ind, cast(convert(dim_of(image, 0)), int64))
+    require(raw.IsFinite(boxes), lambda: "`boxes` holds a coordinate that is not finite.")
     pixels = _Pixels(image, box_ind)
     top, left, bottom, right = _per_image(boxes, 4)
     rows, columns = _counting(crop_size)
