@@ -89,6 +89,11 @@ def test_a_central_fraction_is_not_rounded_to_float32():
     assert tf.image.central_crop(np.ones((10, 5, 1)), 0.6).shape == (6, 3, 1)
 
 
+def test_a_kernel_may_be_shaped_by_float_tensors():
+    size = tf.constant([2.0, 3.0])
+    assert tf.reshape(tf.ones(6), (size[0], size[1], 1)).shape == (2, 3, 1)
+
+
 def test_full_intensity_does_not_overflow():
     assert tf.image.convert_image_dtype([1.0], tf.int32).numpy()[0] > 2**31 - 256
     assert tf.image.convert_image_dtype(np.float16([1]), tf.uint8).numpy()[0] == 255

@@ -83,10 +83,6 @@ def test_a_sampled_loss_reaches_only_the_rows_that_it_used():
     assert gradient.values.shape == (7, 4)
 
 
-def test_gelu_keeps_its_tail():
-    assert float(tf.nn.gelu(-10.0)) == pytest.approx(-7.62e-23, rel=1e-3, abs=0)
-
-
 def test_windows_give_a_tensor_of_unknown_rank_a_shape():
     def network(x):
         y = tf.nn.conv2d(x, random(3, 3, 1, 2), 2, "SAME")

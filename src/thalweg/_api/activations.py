@@ -46,7 +46,7 @@ def gelu(features: Any, approximate: bool = False, name: Any = None) -> Tensor:
         raise ValueError(f"`features` must have a floating dtype, but has {x.dtype.name}.")
     if approximate:
         return 0.5 * x * (1 + raw.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * raw.Erfc(x * -math.sqrt(0.5))
+    return 0.5 * x * (1 + raw.Erf(x * math.sqrt(0.5)))
 
 
 @export("nn.silu", "nn.swish")

@@ -10,7 +10,7 @@ from thalweg._core.errors import NotBuiltError
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
     audio experimental.dtensor
-    estimator feature_column image io.gfile lite lookup profiler.experimental queue
+    estimator feature_column io.gfile lite lookup profiler.experimental queue
     saved_model.experimental signal summary tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
@@ -25,12 +25,17 @@ _ONE_DEVICE = "Leave the TPU set-up out, and use tf.distribute.get_strategy()."
 _CONVERTER = "Save the model with `model.save`, and convert that file with TensorFlow's converter."
 _FUNCTION = "Ops run eagerly: call them directly, or inside a tf.function."
 _LAYERS = "Keep state in a tf.Variable, a tf.Module or a Keras layer."
+_OTHER_FORMAT = "Convert the file to PNG, JPEG or WebP."
 # What to use in place of the names that start like this. The longest match counts.
 _ALTERNATIVES = {
     "lite": _CONVERTER,
     "tpu": _ONE_DEVICE,
     "distribute.TPUStrategy": _ONE_DEVICE,
     "feature_column": _PREPROCESSING,
+    "nn.RNNCell": "Use Keras's recurrent layers, which have their own dropout.",
+    "image.generate_bounding_box_proposals": "Use tf.image.non_max_suppression on decoded boxes.",
+    "image.decode_jxl": _OTHER_FORMAT,
+    "io.decode_jxl": _OTHER_FORMAT,
     "estimator": _CUSTOM_LOOP,
     "compat.v1": "Use the name's successor, outside tf.compat.v1.",
     "compat.v1.lite": _CONVERTER,

@@ -297,4 +297,9 @@ def _static_argument(value: Any) -> Any:
     """Plain integers stay Python values, which saves making a tensor and reading it back."""
     if isinstance(value, range) or (isinstance(value, TensorShape) and value.is_fully_defined()):
         return tuple(value)
-    return _as_tuples(value) if _is_plain(value) else convert(value, hint=dtypes.int64)
+    if _is_plain(value):
+        return _as_tuples(value)
+    tensor = convert(value, hint=dtypes.int64)
+    # TensorFlow truncates float tensors that are listed as a shape, and Keras relies on it.
+    is_listed = isinstance(value, list | tuple) and first_tensor(value) is not None
+    return raw.Cast(tensor, DstT=dtypes.int64) if is_listed and tensor.dtype.is_floating else tensor
