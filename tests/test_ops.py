@@ -80,7 +80,7 @@ def assert_numerically_right(scalar_function, arrays):
             for sign in (1, -1)
         ]
         slope = float(ends[0] - ends[1]) / 2e-6
-        assert np.sum(gradients[at].numpy() * step) / 1e-6 == pytest.approx(slope, 1e-5, 1e-6)
+        assert np.sum(np.asarray(gradients[at]) * step) / 1e-6 == pytest.approx(slope, 1e-5, 1e-6)
 
 
 def in_double(arrays):

@@ -46,7 +46,7 @@ def test_forward_mode_agrees_with_reverse_mode(name):
         tape.watch(sources)
         total = weighted_total(tf.nest.flatten(function(*tensors)))
     gradients = tape.gradient(total, sources, unconnected_gradients="zero")
-    slope = sum(np.sum(g.numpy() * t) for g, t in zip(gradients, tangents, strict=True))
+    slope = sum(np.sum(np.asarray(g) * t) for g, t in zip(gradients, tangents, strict=True))
     assert float(forward.jvp(total, "zero")) == pytest.approx(slope, 1e-3, 1e-3)
 
 

@@ -105,7 +105,7 @@ def test_slices_stay_sparse_through_functions_branches_and_scaling():
 
     result = scaled(tf.IndexedSlices([[3, 4]], [1], [3, 2]), tf.constant(True))
     assert isinstance(result, tf.IndexedSlices)
-    assert result.numpy().tolist() == [[0, 0], [-3, -4], [0, 0]]
+    assert np.asarray(result).tolist() == [[0, 0], [-3, -4], [0, 0]]
     with pytest.raises(ValueError, match="dense_shape"):
         tf.convert_to_tensor(tf.IndexedSlices([1], [0]))
 

@@ -130,6 +130,12 @@ def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: Any =
     return _like_declaration([spec._from_components(outputs) for spec in specs], Tout)
 
 
+def _as_array(value: Any) -> Any:
+    """A single string is plain bytes."""
+    tensor: Any = convert(value)
+    return tensor.numpy() if tensor.dtype is dtypes.string else np.array(value)
+
+
 @export("numpy_function")
 def numpy_function(
     func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: Any = None
@@ -140,8 +146,12 @@ def numpy_function(
     types = list(map(as_dtype, _as_list(Tout)))
 
     def run(tensors: list[Any]) -> list[Tensor]:
-        arrays = [x.numpy() if x.dtype is dtypes.string else np.array(x) for x in tensors]
-        return list(map(_as_declared, _results_of(func, arrays, len(types)), types))
+        results = _results_of(func, list(map(_as_array, tensors)), len(types))
+        return list(map(_as_declared, results, types))
 
+    if state.context.is_eager:
+        # As in TensorFlow, no dtype is imposed on the arguments or the results here.
+        results = _results_of(func, list(map(_as_array, inp)), len(types))
+        return _like_declaration(list(map(convert, results)), Tout)
     op = callbacks.py_func if stateful else callbacks.py_func_stateless
     return _like_declaration(op(inp, token=run, Tout=tuple(Spec(x, None) for x in types)), Tout)

@@ -37,6 +37,7 @@ _PYTHON_VALUES = int | float | complex | str | bytes | list | tuple  # type: ign
 export_all(
     {
         "GradientTape": GradientTape,
+        "Graph": Graph,
         "IndexedSlices": IndexedSlices,
         "IndexedSlicesSpec": IndexedSlicesSpec,
         "Module": Module,

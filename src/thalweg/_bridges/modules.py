@@ -43,6 +43,7 @@ def _keras() -> ModuleType:
 def _load_everything() -> None:
     import_package("thalweg._api")
     importlib.import_module("thalweg._bridges.keras_private")
+    importlib.import_module("thalweg._bridges.type_spec_names")
     importlib.import_module("thalweg._bridges.unbuilt")
 
 

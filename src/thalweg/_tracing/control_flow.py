@@ -255,8 +255,9 @@ def while_loop(
     if state.context.is_eager:
         trips = 0
         while (maximum_iterations is None or trips < maximum_iterations) and cond(*variables):
-            variables = [nest.map_structure(as_value, value) for value in step(*variables)]
+            variables = step(*variables)
             trips += 1
+        variables = nest.map_structure(as_value, variables)
     else:
         given = shape_invariants if is_sequence else [shape_invariants]
         invariants = [None] * len(variables) if shape_invariants is None else list(given)

@@ -51,9 +51,6 @@ class IndexedSlices(Slices, CompositeTensor, Operators, TensorLike):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._dense(), dtype)
 
-    def numpy(self) -> Array:
-        return np.array(self)
-
     def __neg__(self) -> IndexedSlices:
         return self._with_values(-self.values)
 
