@@ -101,7 +101,8 @@ def test_slices_stay_sparse_through_functions_branches_and_scaling():
     @tf.function
     def scaled(rows, flag):
         rows = tf.clip_by_norm(tf.scalar_mul(2.0, tf.cast(rows, tf.float32)), 5)
-        return -rows if flag else tf.identity(rows)
+        wide = tf.IndexedSlices(rows.values, tf.cast(rows.indices, tf.int64), rows.dense_shape)
+        return -rows if flag else tf.identity(wide)
 
     result = scaled(tf.IndexedSlices([[3, 4]], [1], [3, 2]), tf.constant(True))
     assert isinstance(result, tf.IndexedSlices)
@@ -140,3 +141,17 @@ def test_a_lookup_in_shards_equals_one_in_the_whole_table():
     assert_close(tf.nn.embedding_lookup(shards, ids, 1.5), whole[ids] * np.minimum(1.5 / norms, 1))
     with pytest.raises(tf.errors.InvalidArgumentError):
         tf.nn.embedding_lookup(shards, [8])
+
+
+def test_a_trace_that_creates_a_variable_outside_itself_is_not_kept():
+    made = []
+
+    @tf.function
+    def count():
+        before = len(made)
+        with tf.init_scope():
+            tf.random.normal([], seed=1)
+            made[:] = made or [tf.Variable(1.0)]
+        return before
+
+    assert int(count()) == 1

@@ -78,8 +78,8 @@ def cond(
     fn1: Any = None,
     fn2: Any = None,
 ) -> Any:
-    choose = control_flow.choose if strict else control_flow.cond
-    return choose(pred, renamed(fn1, true_fn), renamed(fn2, false_fn))
+    result = control_flow.cond(pred, renamed(fn1, true_fn), renamed(fn2, false_fn))
+    return result if strict else control_flow.unwrapped(result)
 
 
 @export("compat.v1.while_loop")

@@ -15,7 +15,7 @@ from thalweg._core.graph import Graph, Node
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
-from thalweg._runtime import names, variables
+from thalweg._runtime import lifting, names, variables
 from thalweg._runtime.module import Module
 from thalweg._tracing import function
 from thalweg._tracing.tensor_array import TensorArray, TensorArraySpec
@@ -56,7 +56,7 @@ export_all(
         "errors.OpError": errors.OpError,
         "errors.OperatorNotAllowedInGraphError": errors.OperatorNotAllowedInGraphError,
         "function": function.function,
-        "init_scope": context.eagerly,
+        "init_scope": lifting.init_scope,
         "name_scope": names.name_scope,
         "newaxis": None,
         "variable_creator_scope": variables.variable_creator_scope,

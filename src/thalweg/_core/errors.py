@@ -14,6 +14,8 @@ class OpError(Exception):
 
     def __init__(self, node_def: Any, op: Any, message: str, *args: Any) -> None:
         super().__init__(node_def, op, message, *args)
+        if type(self) is OpError and args:
+            self.error_code = args[0]
         self.node_def = node_def
         self.op = op
         self._reason = message

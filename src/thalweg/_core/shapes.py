@@ -42,6 +42,24 @@ class Dimension:
         return "?" if self.value is None else str(self.value)
 
 
+def _on_values(function: Any, wrap: Any, *, reflected: bool = False) -> Any:
+    """An operator of dimensions. With an unknown one, the result is unknown."""
+
+    def method(self: Dimension, other: Any) -> Any:
+        values = (self.value, _dimension(other))[:: -1 if reflected else 1]
+        return wrap(None if None in values else function(*values))
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "floordiv", "mod"):
+    _function = getattr(operator, _name)
+    setattr(Dimension, f"__{_name}__", _on_values(_function, Dimension))
+    setattr(Dimension, f"__r{_name}__", _on_values(_function, Dimension, reflected=True))
+for _name in ("lt", "le", "gt", "ge"):
+    setattr(Dimension, f"__{_name}__", _on_values(getattr(operator, _name), lambda truth: truth))
+
+
 def _dimension(value: Any) -> int | None:
     if isinstance(value, Dimension):
         return value.value
@@ -164,9 +182,13 @@ class TensorShape:
         return TensorShape(other).concatenate(self)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return TensorShape(None if self._dims is None else self._dims[key])
-        return None if self._dims is None else self._dims[key]
+        if not isinstance(key, slice):
+            return None if self._dims is None else self._dims[key]
+        if self._dims is not None:
+            return TensorShape(self._dims[key])
+        # As in TensorFlow, an unknown rank is taken to be high enough for the slice.
+        has_length = key.stop is not None and min(key.start or 0, key.stop) >= 0
+        return TensorShape(((None,) * key.stop)[key] if has_length else None)
 
     def __len__(self) -> int:
         return len(self._known("take the length of"))

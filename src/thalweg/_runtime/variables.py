@@ -15,11 +15,10 @@ import numpy as np
 
 from thalweg._autodiff.slices import Slices
 from thalweg._core import dtypes, nest
-from thalweg._core.context import Context, eagerly, entered, state
+from thalweg._core.context import eagerly, entered, state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import NotBuiltError
-from thalweg._core.graph import Graph, Values, replay_node
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import (
@@ -29,13 +28,13 @@ from thalweg._core.tensor import (
     Operators,
     Reference,
     Spec,
-    SymbolicTensor,
     Tensor,
     TensorLike,
     wrap,
 )
 from thalweg._ops import state as state_ops
 from thalweg._ops.operators import slice_arguments
+from thalweg._runtime.lifting import lifted, note_new_variable
 from thalweg._runtime.names import scoped_name
 from thalweg._runtime.trackable import Trackable
 
@@ -55,28 +54,6 @@ class VariableAggregation(enum.Enum):
     SUM = 1
     MEAN = 2
     ONLY_FIRST_REPLICA = 3
-
-
-def _lifted(tensor: Tensor) -> Tensor:
-    """The value that a traced tensor has in the call being traced."""
-    if not isinstance(tensor, SymbolicTensor):
-        return tensor
-    graph = tensor.graph
-    nodes = graph.nodes_behind([tensor], with_effects=False)
-    outer = graph.examples | dict(
-        zip(map(id, graph.inputs[len(graph.parameters) :]), graph.captured, strict=True)
-    )
-    needed = {id(x) for node in nodes for x in node.inputs} | {id(tensor)}
-    needed -= {id(x) for node in nodes for x in node.outputs}
-    if not needed <= outer.keys():
-        raise ValueError(
-            f"A variable's initial value depends on {tensor!r}, which has no value yet. Create "
-            "the variable outside the function, or give it a function as its initial value."
-        )
-    values: Values = {key: _lifted(outer[key]) for key in needed}
-    for node in nodes:
-        replay_node(node, values)
-    return values[id(tensor)]
 
 
 @contextmanager
@@ -162,9 +139,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
             given = initial_value() if callable(initial_value) else initial_value
             if isinstance(given, list | tuple):
                 given = nest.map_structure(
-                    lambda x: _lifted(x) if isinstance(x, Tensor) else x, given
+                    lambda x: lifted(x) if isinstance(x, Tensor) else x, given
                 )
-            value = _lifted(convert(given, dtype and as_dtype(dtype)))
+            value = lifted(convert(given, dtype and as_dtype(dtype)))
         assert isinstance(value, EagerTensor)
         if shape is None:
             shape = value.shape if validate_shape else TensorShape(None)
@@ -179,10 +156,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
             trainable = self.synchronization is not VariableSynchronization.ON_READ
         self._shared_name = scoped_name(name or "Variable")
         self._attach(value._value, trainable)
-        context: Context | None = state.context
-        while isinstance(context, Graph):
-            context.variables_created += 1
-            context = context.parent
+        note_new_variable()
 
     def _attach(self, array: Array, trainable: bool) -> None:
         self._storage = state_ops.Storage(array, self, trainable=trainable)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from thalweg._autodiff.slices import Slices
 from thalweg._core import dtypes, nest
 from thalweg._core.context import state
 from thalweg._core.convert import convert
@@ -51,6 +52,15 @@ def _check_alike(first: Any, second: Any, what: str) -> None:
             )
 
 
+def _in_common_form(rows: Slices, pair: Sequence[Any]) -> Any:
+    """Slices become dense beside a tensor, and widen their indices beside other slices."""
+    if not all(isinstance(other, Slices) for other in pair):
+        return rows._dense()
+    if pair[0].indices.dtype is pair[1].indices.dtype:
+        return rows
+    return type(rows)(rows.values, raw.Cast(rows.indices, DstT=dtypes.int64), rows.dense_shape)
+
+
 def _either(first: Any, second: Any) -> Any:
     return first._merged(second) if isinstance(first, CompositeTensor) else first
 
@@ -81,7 +91,8 @@ class Branches:
         values = []
         for graph, leaf in zip(self.graphs, pair, strict=True):
             with graph.as_default():
-                values.append(as_value(leaf, as_dtype(tensors[0].dtype) if tensors else None))
+                value = as_value(leaf, as_dtype(tensors[0].dtype) if tensors else None)
+                values.append(_in_common_form(value, pair) if isinstance(value, Slices) else value)
         return values
 
     def run(self, condition: Any) -> list[Tensor]:
@@ -108,7 +119,7 @@ def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None 
     """Returns `true_fn()` if `pred` holds, and otherwise `false_fn()`."""
     if not callable(true_fn) or not callable(false_fn):
         raise TypeError("`true_fn` and `false_fn` must both be callable.")
-    return unwrapped(choose(pred, true_fn, false_fn))
+    return choose(pred, true_fn, false_fn)
 
 
 def choose(condition: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
