@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
@@ -25,6 +26,6 @@ def with_rank(tensor: Tensor, rank: int) -> Tensor:
     return raw.EnsureShape(tensor, shape=TensorShape([None] * rank))
 
 
-def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in choices:
-        raise invalid(f"`{name}` must be one of {', '.join(choices)}, but is {value!r}.")
+        raise invalid(f"`{name}` must be one of {list(choices)}, but is {value!r}.")

@@ -16,7 +16,8 @@ from thalweg._core.errors import DataLossError, invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import UNKNOWN, Dims, differ, less
 from thalweg._core.tensor import EagerTensor, Tensor, dims
-from thalweg._ops.text.elements import STRINGS, check_choice, each_element, elements, mapped
+from thalweg._ops.arguments import require_choice
+from thalweg._ops.text.elements import STRINGS, each_element, elements, mapped
 
 _BASE64 = re.compile(rb"(?:[\w-]{4})*(?:[\w-]{2}(?:==)?|[\w-]{3}=?)?")
 
@@ -87,7 +88,7 @@ def decode_base64(input: Tensor) -> Tensor:
 @each_element("DecodeCompressed")
 def decode_compressed(bytes: Tensor, *, compression_type: str = "") -> Tensor:
     decoders: dict[str, Any] = {"": lambda x: x, "ZLIB": zlib.decompress, "GZIP": gzip.decompress}
-    check_choice("compression_type", compression_type, decoders)
+    require_choice("compression_type", compression_type, decoders)
     try:
         return mapped(decoders[compression_type], bytes)
     except (zlib.error, OSError, EOFError) as error:

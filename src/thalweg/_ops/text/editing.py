@@ -14,9 +14,9 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import Dims, broadcast, merge
 from thalweg._core.tensor import EagerTensor, Tensor, dims
+from thalweg._ops.arguments import require_choice
 from thalweg._ops.text.elements import (
     STRINGS,
-    check_choice,
     each_element,
     encoded,
     mapped,
@@ -32,13 +32,13 @@ _PLAIN_CLASS = re.compile(rb"\[(?!\^)(?:[^]\\]|\\\W)+\]")
 
 @each_element("StringLength", returns=int32)
 def string_length(input: Tensor, *, unit: str = "BYTE") -> Tensor:
-    check_choice("unit", unit, _UNITS)
+    require_choice("unit", unit, _UNITS)
     uncounted = b"" if unit == "BYTE" else _CONTINUATION_BYTES
     return mapped(lambda text: len(text.translate(None, uncounted)), input, int32)
 
 
 def _recased(input: Tensor, encoding: str, case: str) -> Tensor:
-    check_choice("encoding", encoding, ("", "utf-8"))
+    require_choice("encoding", encoding, ("", "utf-8"))
     if not encoding:
         return mapped(getattr(bytes, case), input)
     return mapped(lambda text: getattr(text.decode(errors="replace"), case)().encode(), input)
@@ -61,7 +61,7 @@ def string_strip(input: Tensor) -> Tensor:
 
 @host("Substr", types=INDICES, own={"input": STRINGS}, returns=string)
 def substr(input: EagerTensor, pos: EagerTensor, len: EagerTensor, *, unit: str = "BYTE") -> Tensor:
-    check_choice("unit", unit, _UNITS)
+    require_choice("unit", unit, _UNITS)
     shape = _substr_shape(input, pos, len, unit=unit)
     columns = [np.broadcast_to(x._value, shape).reshape(-1).tolist() for x in (input, pos, len)]
     return tensor_of(map(functools.partial(_substring, unit), *columns), shape=shape)

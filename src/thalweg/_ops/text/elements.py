@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, pairwise
 from typing import Any
 
@@ -85,11 +85,6 @@ def check_rank(tensor: Tensor, name: str, rank: int) -> None:
 def scalar(tensor: Tensor, name: str) -> Any:
     check_rank(tensor, name, 0)
     return elements(tensor)[0]
-
-
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if value not in choices:
-        raise invalid(f"`{name}` must be one of {list(choices)}, but is {value!r}.")
 
 
 def encoded(text: str | bytes) -> bytes:

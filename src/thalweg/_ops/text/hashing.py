@@ -12,7 +12,8 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import UNKNOWN, Dims, product
 from thalweg._core.tensor import Array, EagerTensor, Tensor
-from thalweg._ops.text.elements import STRINGS, check_choice, each_element, mapped, scalar
+from thalweg._ops.arguments import require_choice
+from thalweg._ops.text.elements import STRINGS, each_element, mapped, scalar
 from thalweg._ops.text.farm_hash import MASK, fingerprint64
 
 DEFAULT_KEY = 0xDECAFCAFFE
@@ -72,7 +73,7 @@ def to_hash_bucket_strong(input: Tensor, *, num_buckets: int, key: Sequence[int]
 
 @host("Fingerprint", types=NUMBERS | BOOLEAN | STRINGS, own={"method": STRINGS}, returns=uint8)
 def fingerprint(data: EagerTensor, method: Tensor) -> Tensor:
-    check_choice("method", scalar(method, "method"), [b"farmhash64"])
+    require_choice("method", scalar(method, "method"), [b"farmhash64"])
     shape = _fingerprint_shape(data, method)
 
     def digest(text: bytes) -> bytes:

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from thalweg._core.errors import DataLossError, invalid
+from thalweg._ops.arguments import require_choice
 from thalweg._ops.files import accessing
-from thalweg._ops.text.elements import check_choice
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _GZIP_MARK = b"\x1f\x8b\x08"
@@ -43,7 +43,7 @@ class _Inflating(io.RawIOBase):
 @contextmanager
 def open_bytes(path: Any, compression: str = "") -> Iterator[io.BufferedIOBase]:
     """Yields the file's contents, decompressed. Any failure to read them names the file."""
-    check_choice("compression_type", compression, ("", "GZIP", "ZLIB"))
+    require_choice("compression_type", compression, ("", "GZIP", "ZLIB"))
     with accessing(path) as name, open(name, "rb") as file:
         try:
             if compression == "GZIP":

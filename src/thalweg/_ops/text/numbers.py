@@ -10,7 +10,8 @@ from thalweg._core import dtypes
 from thalweg._core.dtypes import DType, string
 from thalweg._core.errors import invalid
 from thalweg._core.tensor import Tensor
-from thalweg._ops.text.elements import STRINGS, check_choice, each_element, mapped
+from thalweg._ops.arguments import require_choice
+from thalweg._ops.text.elements import STRINGS, each_element, mapped
 
 _READABLE = (
     dtypes.float32,
@@ -34,7 +35,7 @@ def as_string(
 ) -> Tensor:
     """Formats as C's printf does, with `fill` as the flag."""
     dtype = input.dtype
-    check_choice("fill", fill, ("", " ", "+", "-", "0", "#"))
+    require_choice("fill", fill, ("", " ", "+", "-", "0", "#"))
     if dtype not in dtypes.INEXACT and (precision >= 0 or scientific or shortest):
         raise invalid(f"`precision`, `scientific` and `shortest` do not apply to {dtype.name}.")
     if scientific and shortest:
@@ -86,7 +87,7 @@ def _read_float(text: bytes) -> float:
 
 @each_element("StringToNumber", returns="out_type")
 def string_to_number(string_tensor: Tensor, *, out_type: DType = dtypes.float32) -> Tensor:
-    check_choice("out_type", out_type, _READABLE)
+    require_choice("out_type", out_type, _READABLE)
     parse = parser(out_type)
 
     def number(text: bytes) -> bytes | float:

@@ -13,8 +13,9 @@ from thalweg._core.dtypes import DType, float64, string
 from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.tensor import Array, EagerTensor, Tensor, wrap
+from thalweg._ops.arguments import require_choice
 from thalweg._ops.files import accessing
-from thalweg._ops.text.elements import STRINGS, check_choice, encoded, scalar
+from thalweg._ops.text.elements import STRINGS, encoded, scalar
 
 _STREAMS = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")
 _ESCAPES = {b"\n": b"n", b"\r": b"r", b"\t": b"t", b'"': b'"', b"'": b"'", b"\\": b"\\"}
@@ -89,7 +90,7 @@ def print_v2(input: Tensor, *, output_stream: str = "stderr", end: str = "\n") -
         with accessing(output_stream) as path, open(path, "ab") as file:
             file.write(message + encoded(end))
         return
-    check_choice("output_stream", output_stream, _STREAMS)
+    require_choice("output_stream", output_stream, _STREAMS)
     # TensorFlow's own log goes to standard error, whatever Python's logging is set to.
     stream = sys.stdout if output_stream == "stdout" else sys.stderr
     print(message.decode(errors="backslashreplace"), end=end, file=stream, flush=True)

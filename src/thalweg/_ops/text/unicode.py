@@ -12,9 +12,9 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import UNKNOWN, Dims, product
 from thalweg._core.tensor import Tensor
+from thalweg._ops.arguments import require_choice
 from thalweg._ops.text.elements import (
     STRINGS,
-    check_choice,
     each_element,
     elements,
     excerpt,
@@ -45,7 +45,7 @@ def _is_character(code: int) -> bool:
 
 def _substitute(errors: str, replacement_char: int) -> str:
     """What takes the place of a bad character."""
-    check_choice("errors", errors, ("strict", "replace", "ignore"))
+    require_choice("errors", errors, ("strict", "replace", "ignore"))
     if not _is_character(replacement_char):
         raise invalid(f"`replacement_char` is {replacement_char}, which is no Unicode character.")
     return "" if errors == "ignore" else chr(replacement_char)
@@ -137,7 +137,7 @@ def unicode_transcode(
     replacement_char: int = _REPLACEMENT,
     replace_control_characters: bool = False,
 ) -> Tensor:
-    check_choice("output_encoding", output_encoding, _OUTPUT_ENCODINGS)
+    require_choice("output_encoding", output_encoding, _OUTPUT_ENCODINGS)
     decoder = _Decoder(input_encoding, errors, replacement_char, replace_control_characters)
     return mapped(lambda data: decoder.text(data).encode(output_encoding), input)
 
@@ -151,7 +151,7 @@ def unicode_encode(
     errors: str = "replace",
     replacement_char: int = _REPLACEMENT,
 ) -> Tensor:
-    check_choice("output_encoding", output_encoding, _OUTPUT_ENCODINGS)
+    require_choice("output_encoding", output_encoding, _OUTPUT_ENCODINGS)
     substitute = _substitute(errors, replacement_char)
 
     def character(code: int) -> str:
