@@ -20,7 +20,9 @@ def read_text(path):
     if path is None:
         from pydoc_data.topics import topics
 
-        return "\n".join(dict.fromkeys(topics.values()))
+        # Topics repeat each other, and a repeated paragraph would not be held out.
+        paragraphs = "\n\n".join(topics.values()).split("\n\n")
+        return "\n".join(dict.fromkeys(" ".join(paragraph.split()) for paragraph in paragraphs))
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:

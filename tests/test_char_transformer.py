@@ -25,7 +25,7 @@ def run(monkeypatch, capsys):
 def test_it_learns_english(run):
     report, sample = run("--steps", 400, "--sample-length", 500)
     learned, from_frequencies = map(float, re.findall(r"\d+\.\d+", report))
-    assert learned < from_frequencies - 1
+    assert learned < from_frequencies - 0.8
     assert len(sample) == 500
     assert "the" in sample.split()
 
