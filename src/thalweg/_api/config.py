@@ -32,6 +32,7 @@ _DEVICE_NAME = re.compile(
     r"(/job:\w+)?(/replica:\d+)?(/task:\d+)?/?((device:)?(?P<type>[A-Za-z_]+)(:(?P<index>\d+|\*))?)?"
 )
 _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
+_requests: set[str] = set()
 _optimizer_options = {"disable_model_pruning": False, "disable_meta_optimizer": False}
 
 export_all(
@@ -171,9 +172,22 @@ def set_experimental_options(options: dict[str, Any]) -> None:
     _optimizer_options.update(options)
 
 
-@export("config.experimental.enable_op_determinism")
+@export(
+    "config.experimental.enable_op_determinism", "python.framework.config.enable_op_determinism"
+)
 def enable_op_determinism() -> None:
-    """Every op is deterministic already, whatever the number of threads."""
+    """Every op is deterministic already. This only records the request, for Keras to read."""
+    _requests.add("determinism")
+
+
+@export("python.framework.config.disable_op_determinism")
+def disable_op_determinism() -> None:
+    _requests.discard("determinism")
+
+
+@export("python.framework.config.is_op_determinism_enabled")
+def is_op_determinism_enabled() -> bool:
+    return "determinism" in _requests
 
 
 @export("config.threading.get_intra_op_parallelism_threads")

@@ -82,8 +82,6 @@ export_all(
         "python.eager.context.context": lambda: types.SimpleNamespace(
             clear_kernel_cache=_do_nothing
         ),
-        # Every op is deterministic here. Saying so would only make Keras turn jit_compile off.
-        "python.framework.config.is_op_determinism_enabled": lambda: False,
         "python.framework.sparse_tensor.SparseTensor": SparseTensor,
         "python.framework.tensor.Tensor": Tensor,
         "python.ops.ragged.ragged_tensor.RaggedTensor": RaggedTensor,

@@ -39,6 +39,8 @@ def _gather_rows(params: Value, indices: Value) -> Value:
     if not isinstance(params, RaggedTensor):
         return take(params, indices)
     rows = take_rows(params, raw.Reshape(indices, [-1]))
+    # As in TensorFlow, the result no longer says which of its axes are uniform.
+    rows = RaggedTensor.from_nested_row_splits(flat(rows), rows.nested_row_splits, validate=False)
     sizes = [length(indices, axis) for axis in range(len(indices.shape))]
     return regrouped(rows, sizes) if sizes else rows.values
 
