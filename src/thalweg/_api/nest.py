@@ -7,7 +7,6 @@ from typing import Any
 
 from thalweg._api.exports import export, export_all
 from thalweg._core import nest
-from thalweg._core.shapes import TensorShape
 from thalweg._tracing.specs import CompositeTensor, TensorSpec, TypeSpec, as_type_spec
 
 export_all({"nest.is_nested": nest.is_nested})
@@ -22,7 +21,7 @@ def _parts(leaf: Any) -> list[Any]:
         return [leaf]
     if isinstance(leaf, CompositeTensor):
         return leaf._components()
-    return [TensorSpec(TensorShape(spec.dims), spec.dtype) for spec in leaf._component_specs()]
+    return leaf.flatten()
 
 
 def _rebuilt(leaf: Any, parts: Iterator[Any]) -> Any:

@@ -13,7 +13,8 @@ _ATOMIC_SEQUENCES = (str, bytes, bytearray, range, memoryview)
 @functools.lru_cache(maxsize=512)
 def _is_container(kind: type) -> bool:
     is_collection = issubclass(kind, Mapping | MappingView | Sequence)
-    return (is_collection and not issubclass(kind, _ATOMIC_SEQUENCES)) or _is_attrs(kind)
+    is_record = _is_attrs(kind) or hasattr(kind, "__tf_flatten__")
+    return is_record or (is_collection and not issubclass(kind, _ATOMIC_SEQUENCES))
 
 
 def _is_attrs(node: Any) -> bool:
@@ -31,7 +32,7 @@ def children(node: Any) -> list[Any]:
         return [node[key] for key in _sorted_keys(node)]
     if _is_attrs(node):
         return [getattr(node, field.name) for field in node.__attrs_attrs__]
-    return list(node)
+    return list(node.__tf_flatten__()[1] if hasattr(node, "__tf_flatten__") else node)
 
 
 def _sorted_keys(node: Mapping[Any, Any]) -> list[Any]:
@@ -57,6 +58,8 @@ def like(node: Any, items: list[Any]) -> Any:
         return type(node)(pairs)  # type: ignore[call-arg]
     if hasattr(node, "_fields") or _is_attrs(node):
         return type(node)(*items)
+    if hasattr(node, "__tf_flatten__"):
+        return node.__tf_unflatten__(node.__tf_flatten__()[0], tuple(items))
     return items if isinstance(node, MappingView) else type(node)(items)
 
 
@@ -105,7 +108,9 @@ def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> N
 def _family(node: Any) -> Any:
     if isinstance(node, Mapping):
         return Mapping
-    return list if isinstance(node, list) else getattr(node, "_fields", type(node))
+    if hasattr(node, "_fields"):
+        return type(node).__name__, node._fields
+    return list if isinstance(node, list) else type(node)
 
 
 def map_structure(func: Callable[..., Any], *structure: Any, check_types: bool = True) -> Any:

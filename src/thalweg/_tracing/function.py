@@ -11,14 +11,15 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from thalweg._core import nest
+from thalweg._core import dtypes, nest
 from thalweg._core.cache import BoundedCache
 from thalweg._core.context import state
 from thalweg._core.errors import refuse
 from thalweg._core.graph import Graph
 from thalweg._core.registry import apply
-from thalweg._core.tensor import SymbolicTensor, Tensor
+from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, unwrap
 from thalweg._ops import control
+from thalweg._ops.state import Storage
 from thalweg._runtime.executor import Executor
 from thalweg._tracing import reports
 from thalweg._tracing.specs import TypeSpec, as_value, components, with_components
@@ -45,6 +46,10 @@ def functions_run_eagerly() -> bool:
     return _runs_eagerly
 
 
+def _is_parameter(tensor: Tensor) -> bool:
+    return isinstance(tensor, SymbolicTensor) and tensor.op.type == "Placeholder"
+
+
 class ConcreteFunction:
     """One trace of a function."""
 
@@ -55,11 +60,11 @@ class ConcreteFunction:
         self.graph = graph = Graph(owner.__name__)
         with graph.as_default():
             leaves = [placeholder(spec, graph) for spec in specs]
-            examples = zip(components(leaves), arguments.tensors, strict=True)
+            examples = zip(graph.parameters, arguments.tensors, strict=True)
             graph.examples = {id(p): x for p, x in examples if isinstance(x, Tensor)}
             args, kwargs = arguments.with_leaves(leaves)
             for name, value in self._signature.bind(*args, **kwargs).arguments.items():
-                for parameter in components(value):
+                for parameter in filter(_is_parameter, components(value)):
                     parameter.op.name = graph.unique_name(name)  # type: ignore[attr-defined]
             self.structured_input_signature = arguments.described(specs)
             self.structured_outputs = nest.map_structure(
@@ -92,6 +97,22 @@ class ConcreteFunction:
     def captured_inputs(self) -> list[Tensor]:
         return self.graph.captured
 
+    @property
+    def variables(self) -> tuple[Any, ...]:
+        """The variables that the function reads or writes."""
+        handles = [x for x in self.graph.captured if isinstance(x, EagerTensor)]
+        stores = [unwrap(x) for x in handles if x.dtype is dtypes.resource]
+        owners = [store.variable() for store in stores if isinstance(store, Storage)]
+        return tuple(owner for owner in owners if owner is not None)
+
+    @property
+    def trainable_variables(self) -> tuple[Any, ...]:
+        return tuple(variable for variable in self.variables if variable.trainable)
+
+    @property
+    def function_type(self) -> reports.FunctionType:
+        return reports.FunctionType(self._bound(), self.structured_outputs, self.captured_inputs)
+
     def _run(self, tensors: list[Tensor]) -> Any:
         inputs = tensors + self.graph.captured
         if state.context.is_eager:
@@ -115,10 +136,13 @@ class ConcreteFunction:
         return self._signature.bind(*args, **kwargs)
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
-        return reports.signature_text(self._bound(), self.structured_outputs, self.captured_inputs)
+        return str(self.function_type)
 
     def __str__(self) -> str:
         return f"ConcreteFunction {self.pretty_printed_signature()}"
+
+    def __repr__(self) -> str:
+        return f"<ConcreteFunction {self.function_type!r} at {id(self):#x}>"
 
 
 class Function:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from inspect import BoundArguments
-from typing import Any
+from typing import Any, NamedTuple
 
 from thalweg._core import nest
 from thalweg._core.tensor import Tensor
-from thalweg._tracing.specs import TensorSpec, TypeSpec, type_spec_from_value
+from thalweg._tracing.specs import TensorSpec, type_spec_from_value
 from thalweg._tracing.trace_keys import Arguments
+from thalweg._tracing.trace_type import TraceType
 
 _TRACES_BEFORE_WARNING = 5
 
 
 def _type_text(value: Any) -> str:
-    if isinstance(value, TypeSpec):
+    if isinstance(value, TraceType):
         return repr(value)
     if isinstance(value, Mapping):
         return f"Dict[{', '.join(f'[{k!r}, {_type_text(v)}]' for k, v in value.items())}]"
@@ -27,18 +28,43 @@ def _type_text(value: Any) -> str:
     return "None" if value is None else f"Literal[{value!r}]"
 
 
-def signature_text(inputs: BoundArguments, outputs: Any, captured: Sequence[Tensor]) -> str:
-    parameters = inputs.signature.parameters
-    result = nest.map_structure(lambda x: x if x is None else type_spec_from_value(x), outputs)
-    sections = {
-        "Input Parameters": [
-            f"{name} ({parameters[name].kind.name}): {_type_text(value)}"
-            for name, value in inputs.arguments.items()
-        ],
-        "Output Type": [_type_text(result)],
-        "Captures": [f"{id(x)}: {TensorSpec.from_tensor(x)}" for x in captured] or ["None"],
-    }
-    return "\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in sections.items())
+class Parameter(NamedTuple):
+    name: str
+    kind: Any
+    optional: bool
+    type_constraint: Any
+
+
+class FunctionType:
+    """The types of a trace's parameters, of its result, and of the tensors that it captures."""
+
+    def __init__(self, inputs: BoundArguments, outputs: Any, captured: Sequence[Tensor]) -> None:
+        self.parameters: dict[str, Parameter] = {}
+        for name, value in inputs.arguments.items():
+            given = inputs.signature.parameters[name]
+            self.parameters[name] = Parameter(
+                name, given.kind, given.default is not given.empty, value
+            )
+        self.output = nest.map_structure(
+            lambda x: x if x is None else type_spec_from_value(x), outputs
+        )
+        self.captures = {id(tensor): TensorSpec.from_tensor(tensor) for tensor in captured}
+
+    def __str__(self) -> str:
+        sections = {
+            "Input Parameters": [
+                f"{each.name} ({each.kind.name}): {_type_text(each.type_constraint)}"
+                for each in self.parameters.values()
+            ],
+            "Output Type": [_type_text(self.output)],
+            "Captures": [f"{key}: {spec}" for key, spec in self.captures.items()] or ["None"],
+        }
+        return "\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in sections.items())
+
+    def __repr__(self) -> str:
+        parameters = self.parameters.values()
+        typed = ", ".join(f"{p.name}: {_type_text(p.type_constraint)}" for p in parameters)
+        return f"({typed}) -> {_type_text(self.output)}"
 
 
 def _changes(path: str, old: Any, new: Any) -> Iterator[str]:
@@ -47,7 +73,7 @@ def _changes(path: str, old: Any, new: Any) -> Iterator[str]:
         keys = sorted(old) if isinstance(old, Mapping) else range(len(nest.children(old)))
         for key, *pair in zip(keys, nest.children(old), nest.children(new), strict=True):
             yield from _changes(f"{path}[{key!r}]", *pair)
-    elif isinstance(old, TypeSpec) and isinstance(new, TypeSpec):
+    elif isinstance(old, TraceType) and isinstance(new, TraceType):
         if old != new:
             yield (
                 f"`{path}` changed from {old} to {new}. If its shape varies, pass "

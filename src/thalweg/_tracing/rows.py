@@ -157,5 +157,8 @@ def _traced_loop(step: Step, carried: Any, rows: Rows, reverse: bool, first_resu
         ["The accumulator", "The results"],
     )
     pairs = zip(kinds, arrays, strict=True)
-    joined = (array.concat() if isinstance(kind, Piece) else array.stack() for kind, array in pairs)
-    return with_components(carried, final[1:]), nest.fill(template[0], joined)
+    joined = [array.concat() if isinstance(kind, Piece) else array.stack() for kind, array in pairs]
+    for kind, whole in zip(kinds, joined, strict=True):
+        if isinstance(kind, Piece) and None not in (kind.tensor.shape[0], rows.static_count):
+            whole.set_shape(TensorShape(kind.tensor.shape[0] * rows.static_count) + whole.shape[1:])
+    return with_components(carried, final[1:]), nest.fill(template[0], iter(joined))

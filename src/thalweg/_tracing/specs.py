@@ -12,9 +12,10 @@ from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, TensorLike, spec_of
 from thalweg._ops import control
+from thalweg._tracing.trace_type import TraceType
 
 
-class TypeSpec:
+class TypeSpec(TraceType):
     """What is known of a value before it exists.
 
     A subclass supplies `_serialize`, its constructor's arguments. Comparisons follow from them.
@@ -71,7 +72,6 @@ class TypeSpec:
         return isinstance(other, TypeSpec) and self.most_specific_common_supertype([other]) == other
 
     def most_specific_common_supertype(self, others: Sequence[Any]) -> TypeSpec | None:
-        """The narrowest type that holds the values of this one and of `others`, if there is one."""
         common = self
         try:
             for other in others:
@@ -87,6 +87,20 @@ class TypeSpec:
         if common is None:
             raise ValueError(f"No type is compatible with both {self} and {other}.")
         return common
+
+    def placeholder_value(self, placeholder_context: Any) -> Any:
+        """The context is the graph that is being traced."""
+        parameters = list(map(placeholder_context.add_parameter, self._component_specs()))
+        return self._from_components(iter(parameters))
+
+    def flatten(self) -> list[Any]:
+        return [TensorSpec(TensorShape(spec.dims), spec.dtype) for spec in self._component_specs()]
+
+    def to_tensors(self, value: Any) -> list[Any]:
+        return components(as_value(value))
+
+    def from_tensors(self, tensors: Iterator[Any]) -> Any:
+        return self._from_components(tensors)
 
     def _identity(self) -> Hashable:
         return _frozen(self._serialize())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,9 +16,16 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Reference, Spec, SymbolicTensor, Tensor, TensorLike, spec_of
 from thalweg._ops import control
 from thalweg._tracing.specs import CompositeTensor, TensorSpec, TypeSpec
+from thalweg._tracing.trace_type import TraceType
 
 # Tensors are described in the engine's form, which is quicker to make and to hash.
-LeafSpec: TypeAlias = Spec | TypeSpec
+LeafSpec: TypeAlias = Spec | TraceType
+_TRACED = (Tensor, np.ndarray, np.generic, CompositeTensor)
+
+
+@functools.lru_cache(maxsize=512)
+def _has_trace_type(kind: type) -> bool:
+    return hasattr(kind, "__tf_tracing_type__")
 
 
 def leaf_spec(spec: TypeSpec) -> LeafSpec:
@@ -25,9 +33,7 @@ def leaf_spec(spec: TypeSpec) -> LeafSpec:
 
 
 def placeholder(spec: LeafSpec, graph: Graph) -> Any:
-    if isinstance(spec, Spec):
-        return graph.add_parameter(spec)
-    return spec._from_components(iter([graph.add_parameter(s) for s in spec._component_specs()]))
+    return graph.add_parameter(spec) if isinstance(spec, Spec) else spec.placeholder_value(graph)
 
 
 def common_specs(firsts: Sequence[LeafSpec], seconds: Sequence[Any]) -> tuple[LeafSpec, ...] | None:
@@ -39,8 +45,11 @@ def common_specs(firsts: Sequence[LeafSpec], seconds: Sequence[Any]) -> tuple[Le
     return None if any(spec is None for spec in common) else tuple(common)
 
 
-def fits(specs: Sequence[LeafSpec], general: Sequence[LeafSpec]) -> bool:
-    return common_specs(specs, general) == tuple(general)
+def fits(specs: Sequence[LeafSpec], general: Sequence[Any]) -> bool:
+    return all(
+        control.either(own, other) == other if isinstance(own, Spec) else own.is_subtype_of(other)
+        for own, other in zip(specs, general, strict=True)
+    )
 
 
 class Arguments:
@@ -58,8 +67,9 @@ class Arguments:
         self.specs = tuple(self._specs)
 
     def _is_traced(self, value: Any) -> bool:
-        is_spec = self._accept_specs and isinstance(value, TypeSpec)
-        return is_spec or isinstance(value, Tensor | np.ndarray | np.generic | CompositeTensor)
+        if isinstance(value, _TRACED) or (self._accept_specs and isinstance(value, TypeSpec)):
+            return True
+        return _has_trace_type(type(value))  # type: ignore[arg-type]
 
     def _add(self, value: Any) -> Any:
         spec: LeafSpec
@@ -69,6 +79,11 @@ class Arguments:
         elif isinstance(value, CompositeTensor):
             spec = value._type_spec
             self.tensors += value._components()
+        elif not isinstance(value, _TRACED):
+            spec = value.__tf_tracing_type__(None)
+            if not isinstance(spec, TraceType):
+                raise TypeError(f"__tf_tracing_type__ must return a TraceType, not {spec!r}.")
+            self.tensors += spec.to_tensors(value)
         else:
             self.tensors.append(value if isinstance(value, Tensor) else convert(value))
             spec = spec_of(self.tensors[-1])
@@ -80,26 +95,39 @@ class Arguments:
             return self._add(value)
         if nest.is_nested(value):
             keys = tuple(sorted(value)) if isinstance(value, Mapping) else None
+            if hasattr(value, "__tf_flatten__"):
+                keys = self._metadata_key(value.__tf_flatten__()[0])
             return type(value), keys, *map(self._key, nest.children(value))
         if isinstance(value, float):
             return float, repr(value)
         is_comparable = isinstance(value, Hashable) and not isinstance(value, TensorLike)
         return type(value), value if is_comparable else Reference(value)
 
+    @staticmethod
+    def _metadata_key(metadata: Any) -> Any:
+        """What a custom container keeps beside its children is part of the trace, not an input."""
+        fixed = Arguments(metadata)
+        return fixed.key, *map(Reference, fixed.tensors)
+
     def with_leaves(self, leaves: Iterable[Any]) -> Any:
         """The arguments, with their tensors and composites replaced."""
         remaining = iter(leaves)
-        return nest.map_structure(
-            lambda leaf: next(remaining) if self._is_traced(leaf) else leaf, self._structure
-        )
+        return self._mapped(self._structure, lambda _: next(remaining))
+
+    def _mapped(self, value: Any, replace: Callable[[Any], Any]) -> Any:
+        if self._is_traced(value):
+            return replace(value)
+        if not nest.is_nested(value):
+            return value
+        return nest.like(value, [self._mapped(child, replace) for child in nest.children(value)])
 
     def described(self, specs: Sequence[LeafSpec]) -> Any:
         """The arguments, with public specs in place of tensors and composites."""
-        given = filter(self._is_traced, nest.flatten(self._structure))
-        return self.with_leaves(map(_public_spec, specs, given))
+        remaining = iter(specs)
+        return self._mapped(self._structure, lambda given: _public_spec(next(remaining), given))
 
 
-def _public_spec(spec: LeafSpec, given: Any) -> TypeSpec:
+def _public_spec(spec: LeafSpec, given: Any) -> TraceType:
     if not isinstance(spec, Spec):
         return spec
     name = given.name if isinstance(given, TensorSpec) else None

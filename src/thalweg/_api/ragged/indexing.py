@@ -6,7 +6,8 @@ from typing import Any
 
 from thalweg._api.exports import EXPORTS, export, overload
 from thalweg._api.ragged.elementwise import has_ragged
-from thalweg._core.dtypes import bool_, int64
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import INDICES, bool_, int64
 from thalweg._core.errors import refuse
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
@@ -165,16 +166,17 @@ def stack_dynamic_partitions(
 ) -> RaggedTensor:
     """Row `i` of the result holds the slices of `data` whose entry in `partitions` is `i`."""
     data, ids = as_ragged_or_dense(data), as_ragged_or_dense(partitions, int64)
+    dtype = common_dtype([data, ids]) if has_ragged(data, ids) else convert(partitions).dtype
     rank = len(ids.shape)
     ids.shape.assert_is_compatible_with(data.shape[:rank])
     if rank:
         slices, ids = merged(data, 0, rank - 1), merged(ids, 0, rank - 1)
     else:
         slices, ids = data[None], ids[None]
-    ids = as_index(ids)
+    ids, dtype = as_index(ids), dtype if dtype in INDICES else int64
     ensure(raw.Equal(row_count(slices), length(ids)), "Each slice needs one of `partitions`.")
     ensure(ids >= 0, "`partitions` must not be negative.")
-    rows = of_lengths(ids_to_lengths(ids, num_partitions), common_dtype([data]))
+    rows = of_lengths(ids_to_lengths(ids, num_partitions), dtype)
     return RaggedTensor(take_rows(slices, sorted_entries(ids[:, None])[1]), rows)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thalweg._core import dtypes
+from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import refuse
 from thalweg._core.registry import raw
@@ -88,6 +89,7 @@ class RaggedTensorSpec(TypeSpec):
         return [Spec(self.dtype, as_dims(values)), *splits]
 
     def _from_components(self, components: Iterator[Tensor]) -> Value:
+        components = map(convert, components)
         values = next(components)
         axes = range(1, self.ragged_rank + 1)
         return assembled(values, [RowPartition(next(components), self._shape[at]) for at in axes])
