@@ -1,56 +1,100 @@
-"""One contestant of `run.py`. It fits a model once for each line that it reads, and times that."""
+"""One contestant of `run.py`: it does a round of a workload for each line that it reads."""
 
+import io
 import json
 import resource
 import sys
 import time
 
 import numpy as np
-import tensorflow as tf
-
-STEPS = 100
-
-
-def mlp():
-    layers = tf.keras.layers
-    hidden = [layers.Dense(512, activation="relu"), layers.Dense(512, activation="relu")]
-    return [tf.keras.Input((784,)), *hidden, layers.Dense(10, activation="softmax")], 128
+from keras_models import build
+from workloads import TRAINING, steps
 
 
-def cnn():
-    layers = tf.keras.layers
-    return [
-        tf.keras.Input((28, 28, 1)),
-        layers.Conv2D(32, 3, activation="relu"),
-        layers.MaxPooling2D(),
-        layers.Conv2D(64, 3, activation="relu"),
-        layers.MaxPooling2D(),
-        layers.Flatten(),
-        layers.Dense(128, activation="relu"),
-        layers.Dense(10, activation="softmax"),
-    ], 64
+def keras_engine(engine, model, is_training):
+    jit_compile = engine in ("XLA", "JAX")
+    if not is_training:
+        model.compile(jit_compile=jit_compile)
+        return model.predict_on_batch
+    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=jit_compile)
+
+    def fit(x, y, batch):
+        return model.fit(x, y, batch_size=batch, shuffle=False, verbose=0).history["loss"][0]
+
+    return fit
 
 
-def main(workload, jit_compile):
-    layers, batch = {"mlp": mlp, "cnn": cnn}[workload]()
-    model = tf.keras.Sequential(layers)
-    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=jit_compile == "jit")
-    # Every contestant gets the same weights and data, so that their losses can be compared.
+def torch_engine(engine, model, is_training):
+    import torch
+    from torch_twins import Twin
+
+    twin = Twin(model).to(memory_format=torch.channels_last).train(is_training)
+    if engine == "ONNX Runtime":
+        return onnx_engine(twin.to(memory_format=torch.contiguous_format))
+    prepare = torch.compile if engine == "Inductor" else lambda function: function
+    if not is_training:
+        from torch._inductor import config
+
+        config.freezing = True
+        forward = torch.no_grad()(prepare(twin))
+        return lambda x: forward(torch.from_numpy(x)).numpy()
+    optimizer = torch.optim.Adam(twin.parameters(), eps=1e-7, fused=True)
+    loss_of = prepare(lambda x, y: torch.nn.functional.nll_loss(twin(x).log(), y))
+
+    def fit(x, y, batch):
+        losses = []
+        for pair in zip(*(torch.from_numpy(a).split(batch) for a in (x, y)), strict=True):
+            optimizer.zero_grad()
+            loss = loss_of(*pair)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return np.mean(losses)
+
+    return fit
+
+
+def onnx_engine(twin):
+    import onnxruntime
+    import torch
+
+    sessions = []
+
+    def predict(x):
+        if not sessions:
+            file = io.BytesIO()
+            torch.onnx.export(twin, (torch.from_numpy(x),), file, input_names=["x"], dynamo=False)
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = torch.get_num_threads()
+            sessions.append(onnxruntime.InferenceSession(file.getvalue(), options))
+        return sessions[0].run(None, {"x": x})[0]
+
+    return predict
+
+
+def main(engine, workload, scale):
+    model, batch = build(workload, float(scale))
+    is_training = workload in TRAINING
+    is_native = engine in ("PyTorch", "Inductor", "ONNX Runtime")
+    run = (torch_engine if is_native else keras_engine)(engine, model, is_training)
     random = np.random.default_rng(0)
-    model.set_weights([random.normal(0, 0.05, w.shape).astype("float32") for w in model.weights])
-    x = random.random((STEPS * batch, *model.input_shape[1:]), np.float32)
-    y = random.integers(0, 10, len(x))
-    for _ in sys.stdin:
+    rows = batch * steps(workload) if is_training else batch
+    x = random.standard_normal((rows, *model.input_shape[1:]), np.float32)
+    y = random.integers(0, 10, rows)
+    for line in sys.stdin:
+        count = int(line)
         start = time.perf_counter()
-        history = model.fit(x, y, batch_size=batch, shuffle=False, verbose=0)
-        seconds = time.perf_counter() - start
+        if is_training:
+            result = run(x[: count * batch], y[: count * batch], batch)
+        else:
+            for _ in range(count):
+                result = run(x)
         report = {
-            "step_ms": 1000 * seconds / STEPS,
-            "seconds": seconds,
-            "loss": history.history["loss"][0],
+            "seconds": (time.perf_counter() - start) / count,
+            "result": np.ravel(result)[:1000].tolist(),
             "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         }
-        print(json.dumps(report), flush=True)
+        print("report", json.dumps(report), flush=True)
 
 
 main(*sys.argv[1:])

@@ -13,13 +13,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from thalweg._core import dtypes, kernel
-from thalweg._core.context import Context
+from thalweg._core.context import Context, state
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic
 from thalweg._core.inference import infer, results
 from thalweg._core.registry import Op, primitive, raw
 from thalweg._core.sizes import UNKNOWN, Dim, exact, less, show
-from thalweg._core.symbolic import Symbol
+from thalweg._core.source import Source
+from thalweg._core.symbolic import Size, Symbol
 from thalweg._core.tensor import Array, Spec, SymbolicTensor, Tensor, constant_value, dims
 
 
@@ -38,6 +39,7 @@ class Step:
     attrs: dict[str, Any]
     outputs: list[Tensor]
     blocks: tuple[Block, ...] = ()
+    source: Source | None = field(default_factory=lambda: state.source)
 
     @property
     def operands(self) -> list[Tensor]:
@@ -61,6 +63,8 @@ class Loop:
     parameters: list[Tensor]
     blocks: tuple[Block, Block]
     outputs: list[Tensor]
+    # How many times the second block runs, if that is known beforehand.
+    trips: Size | None = None
 
 
 AnyStep: TypeAlias = Step | Branch | Loop

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from thalweg._compiler.tasks import ControlTask, Region, SortTask, Task
+from thalweg._compiler.tasks import ControlTask, Region, SortTask, SweepTask, Task
 from thalweg._core.program import Buffer
 
 
@@ -29,7 +29,7 @@ class Goto:
     goes_back: bool = False
 
 
-Instruction: TypeAlias = Task | SortTask | Copy | Label | Goto
+Instruction: TypeAlias = Task | SortTask | SweepTask | Copy | Label | Goto
 
 
 def flatten(region: Region, targets: Sequence[Buffer], depth: int = 0) -> list[Instruction]:
@@ -39,8 +39,8 @@ def flatten(region: Region, targets: Sequence[Buffer], depth: int = 0) -> list[I
         if isinstance(task, ControlTask):
             code += _loop(task, depth) if task.is_loop else _branch(task, depth)
             continue
-        if isinstance(task, Task) and task.starts_from is not None:
-            code.append(Copy(task.starts_from, task.writes[0], depth))
+        if isinstance(task, Task):
+            code += [Copy(source, target, depth) for target, source in task.starts_from.items()]
         code.append(task)
     # A result that is another's target goes through a spare buffer, as in a swap.
     moves = [pair for pair in zip(region.results, targets, strict=False) if pair[0] is not pair[1]]

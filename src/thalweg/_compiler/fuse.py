@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from thalweg._compiler.tasks import AnyTask, Region, Task, all_regions
+from thalweg._compiler.tasks import AnyTask, Region, Task, all_regions, by_depth
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Load
 from thalweg._core.program import Buffer
@@ -36,7 +36,7 @@ def _merge(tasks: list[AnyTask]) -> list[AnyTask]:
     positions: list[int] = []
     producer: dict[Buffer, int] = {}
     latest_of_size: dict[Size, int] = {}
-    for position, task in _by_depth(tasks):
+    for position, task in by_depth(tasks):
         ready_at = max((producer.get(buffer, -1) for buffer in task.reads), default=-1)
         home = None
         if isinstance(task, Task) and task.is_dense:
@@ -56,16 +56,6 @@ def _merge(tasks: list[AnyTask]) -> list[AnyTask]:
     return [groups[at] for at in sorted(range(len(groups)), key=positions.__getitem__)]
 
 
-def _by_depth(tasks: list[AnyTask]) -> list[tuple[int, AnyTask]]:
-    """Tasks as early as their inputs allow, so that small side inputs precede a large kernel."""
-    ready: dict[Buffer, int] = {}
-    depths = []
-    for task in tasks:
-        depths.append(max((ready.get(buffer, 0) for buffer in task.reads), default=0))
-        ready.update(dict.fromkeys(task.writes, depths[-1] + 1))
-    return sorted(enumerate(tasks), key=lambda pair: depths[pair[0]])
-
-
 def _joined(group: AnyTask, task: Task) -> Task | None:
     if not isinstance(group, Task) or not group.is_dense or task.kernel.reduction is not None:
         return None
@@ -83,7 +73,7 @@ def _joined(group: AnyTask, task: Task) -> Task | None:
     else:
         point = kernel.unflatten(position, extents)
     values = dict(zip(guest.axes, point, strict=True))
-    stored = {store.target.buffer: store.value for store in host.stores}
+    stored = {x.target.buffer: x.value for x in host.stores if x.target.buffer not in group.starts_from}
 
     def at_host_point(expr: Expr) -> Expr:
         expr = kernel.reindexed(expr, values)
@@ -92,11 +82,14 @@ def _joined(group: AnyTask, task: Task) -> Task | None:
 
     moved = guest.rewritten(at_host_point)
     merged = replace(host, stores=host.stores + moved.stores)
-    if any(load.buffer in stored for load in moved.loads):
+    needed = [*(load.buffer for load in moved.loads), *task.starts_from.values()]
+    if not set(needed).isdisjoint(group.writes):
         return None
     if _divisions(merged) > _divisions(host) + _divisions(guest):
         return None
-    return Task(merged, tuple(dict.fromkeys(group.labels + task.labels)), is_dense=True)
+    labels = tuple(dict.fromkeys(group.labels + task.labels))
+    starts_from = {**group.starts_from, **task.starts_from}
+    return replace(group, kernel=merged, labels=labels, starts_from=starts_from)
 
 
 def _divisions(code: kernel.Kernel) -> int:
@@ -108,4 +101,6 @@ def _without_dead_stores(task: AnyTask, needed: set[Buffer]) -> AnyTask | None:
     if not isinstance(task, Task) or not task.is_dense or needed.issuperset(task.writes):
         return task
     stores = tuple(store for store in task.kernel.stores if store.target.buffer in needed)
-    return replace(task, kernel=replace(task.kernel, stores=stores)) if stores else None
+    starts_from = {target: x for target, x in task.starts_from.items() if target in needed}
+    code = replace(task.kernel, stores=stores)
+    return replace(task, kernel=code, starts_from=starts_from) if stores else None

@@ -60,9 +60,9 @@ def _reads(instruction: Instruction) -> list[Buffer]:
             return [condition] if condition else []
         case Copy(source=source):
             return [source]
-        case Task(starts_from=Buffer()):
+        case Task(starts_from=kept):
             # The copy before it has read the source. What the kernel keeps is its own result.
-            return [*instruction.writes, *(load.buffer for load in instruction.kernel.loads)]
+            return [*kept, *(load.buffer for load in instruction.kernel.loads)] if kept else instruction.reads
     return instruction.reads
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
+from thalweg._compiler.unroll import unroll_parts
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Kernel, Load, Reduce
 from thalweg._core.program import Buffer, Launch
@@ -15,10 +16,6 @@ from thalweg._core.symbolic import Size, Symbol, quotients, stride, substitute, 
 def _indices(code: Kernel) -> set[Size]:
     places = [*code.expressions, *(store.target for store in code.stores)]
     return {index for expr in places for index in kernel.indices_of(expr)}
-
-
-def _nests(code: Kernel) -> list[tuple[Symbol, ...]]:
-    return [code.axes] if code.reduction is None else [code.axes, code.reduction.axes]
 
 
 def _with_axes(
@@ -39,7 +36,9 @@ def _with_axes(
 def _split_one(code: Kernel) -> Kernel | None:
     """An axis that is divided by a factor of its extent becomes two, and the division goes."""
     found = {quotient for index in _indices(code) for quotient in quotients(index)}
-    for axis in itertools.chain(*_nests(code)):
+    # A product that reads panels does its own dividing.
+    found -= {q for load in code.loads if load.panel_width for q in quotients(load.index)}
+    for axis in itertools.chain(*code.nests):
         divisors = [q.denominator for q in found if q.numerator == axis.value]
         for divisor in sorted(divisors, key=str):
             if kernel.extent(axis) % divisor == 0:
@@ -51,7 +50,7 @@ def _split_one(code: Kernel) -> Kernel | None:
 def _join_one(code: Kernel) -> Kernel | None:
     """Neighbouring axes that every index treats as one become one."""
     indices = _indices(code)
-    for nest in _nests(code):
+    for nest in code.nests:
         for outer, inner in itertools.pairwise(nest):
             if (outer in code.serial) != (inner in code.serial):
                 continue
@@ -70,7 +69,7 @@ def _is_kept(index: Size, there: dict[Symbol, Size], back: dict[Symbol, Size]) -
 
 
 def simplest_loops(code: Kernel) -> Kernel:
-    for step in (_split_one, _join_one):
+    for step in (_split_one, unroll_parts, _join_one):
         while (simpler := step(code)) is not None:
             code = simpler
     return code
@@ -78,7 +77,7 @@ def simplest_loops(code: Kernel) -> Kernel:
 
 def standard_form(code: Kernel) -> Launch:
     """Numbers the buffers, sizes and axes, and shares equal expressions."""
-    axes = list(itertools.chain(*_nests(code)))
+    axes = list(itertools.chain(*code.nests))
     used = [*_indices(code), *map(kernel.extent, axes)]
     sizes = sorted({s for index in used for s in symbols(index) if s.extent is None}, key=str)
     parameters = tuple(Symbol(f"n{at}", least=int(s.bounds[0])) for at, s in enumerate(sizes))

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, identity_of, is_constant
+from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, identity_of, is_constant, reserve
+from thalweg._compiler.forms import blank, mix, pack
 from thalweg._compiler.tasks import ControlTask, Region, SortTask, Task
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Load
@@ -68,7 +69,24 @@ def _is_view(step: AnyStep) -> bool:
     return isinstance(step, Step) and step.op.cost == 0 and step.op not in _WRITTEN_WHOLE
 
 
-_WRITTEN_WHOLE = (raw._Check, raw._Scatter, raw._Scan, raw._ArgSort, raw._RandomBits, raw._Reserve)
+_WRITTEN_WHOLE = (
+    raw._Check,
+    raw._Scatter,
+    raw._Scan,
+    raw._ArgSort,
+    raw._RandomBits,
+    reserve,
+    pack,
+    mix,
+    blank,
+)
+
+
+def _only_guards(step: Step) -> bool:
+    """Whether the step pads whole rows, which costs its readers only a guard on each load."""
+    if step.op is not raw._Pad or set(step.attrs["steps"]) != {1}:
+        return False
+    return bool(step.attrs["sizes"][-1] == dims(step.operands[0])[-1])
 
 
 def _find_uses(block: Block, uses: dict[int, _Uses]) -> None:
@@ -91,6 +109,7 @@ def _find_uses(block: Block, uses: dict[int, _Uses]) -> None:
                 use.needs_memory |= onward.needs_memory and step.op is raw.Reshape
             else:
                 use.readers.add(step)
+                use.is_repeated |= _only_guards(step) and uses[id(step.outputs[0])].is_repeated
 
 
 def _repeats(step: Step, operand: Tensor) -> bool:
@@ -120,7 +139,8 @@ class Lowering:
             elif step.op is raw._Check:
                 axes, index = kernel.new_axes(dims(step.operands[0]))
                 failure = kernel.compute("LogicalNot", self.element(step.operands[0], index, None))
-                region.tasks.append(Task(kernel.Kernel(axes, (), fails=failure), ("check",)))
+                code = kernel.Kernel(axes, (), fails=failure)
+                region.tasks.append(Task(code, ("check",), source=step.source))
             else:
                 self._lower_step(step, region, steps)
         region.results = list(map(self.buffer, block.results))
@@ -145,13 +165,14 @@ class Lowering:
         is_recomputed = len(use.readers) > 1 or use.is_repeated or not use.readers <= neighbours
         feeds_product = any(getattr(reader, "op", None) is raw._Contract for reader in use.readers)
         has_loop = step.op is raw._Contract or (step.op in REDUCTIONS and count is None)
+        cheap = _CHEAP + 2 * step.op.cost if _only_guards(step) else _CHEAP
         if (
             not self.fuse
             or step.op in _WRITTEN_WHOLE
             or has_loop
             or use.needs_memory
             or depth > _MAX_DEPTH
-            or cost > (0 if feeds_product else _CHEAP if is_recomputed else _MAX_COST)
+            or cost > (0 if feeds_product else cheap if is_recomputed else _MAX_COST)
         ):
             self.buffer(output)
 
@@ -181,20 +202,24 @@ class Lowering:
         axes, index = kernel.new_axes(buffer.dims)
         lowered = self._compute(tensor, index, None)
         address = partial(Load, buffer.dtype, buffer)
+        line = formula.step.source if formula else None
         if isinstance(lowered, Expr):
             store = kernel.Store(address(kernel.flatten(index, buffer.dims)), lowered)
-            region.tasks.append(Task(kernel.Kernel(axes, (store,)), self._label(), is_dense=True))
+            code = kernel.Kernel(axes, (store,))
+            region.tasks.append(Task(code, self._label(), is_dense=True, source=line))
             return buffer
         assert formula is not None
-        first = formula.step.operands[0]
+        operands = formula.step.operands
         if isinstance(lowered, kernel.Update):
-            source = self.buffer(first) if lowered.starts_from_input else None
+            start = {buffer: self.buffer(operands[0])} if lowered.starts_from_input else {}
             built = lowered.build(address)
             grows = formula.step.attrs.get("capacity")
-            region.tasks.append(Task(built, self._label(), starts_from=source, grows=grows))
+            region.tasks.append(
+                Task(built, self._label(), lowered.is_dense, start, grows, line)
+            )
         else:
             rows = (product(buffer.dims[:-1]), buffer.dims[-1])
-            region.tasks.append(SortTask([self.buffer(first)], [buffer, replace(buffer)], rows))
+            region.tasks.append(SortTask([self.buffer(operands[0])], [buffer, replace(buffer)], rows))
         return buffer
 
     def _label(self) -> tuple[str, ...]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 
-from thalweg._compiler.blocks import Block
+from thalweg._compiler.blocks import Block, Loop, all_steps
+from thalweg._compiler.sequence import sequence
 from thalweg._compiler.flatten import Copy, Goto, Instruction, Label, flatten
 from thalweg._compiler.fuse import fuse
 from thalweg._compiler.in_place import coalesce
+from thalweg._compiler.lay_out import Preferences, lay_out, wants_layout
 from thalweg._compiler.liveness import Liveness
 from thalweg._compiler.loops import simplest_loops, standard_form
 from thalweg._compiler.lower import Lowering
@@ -18,18 +20,31 @@ from thalweg._compiler.memory import live_ranges
 from thalweg._compiler.prune import prune
 from thalweg._compiler.schedule import schedule
 from thalweg._compiler.simplify import simplify
-from thalweg._compiler.tasks import SortTask, Task
+from thalweg._compiler.steady import Form, extract_forms
+from thalweg._compiler.sweep import sweep
+from thalweg._compiler.tasks import SortTask, SweepTask, Task
 from thalweg._core import dtypes, kernel
-from thalweg._core.dtypes import DType
-from thalweg._core.program import Buffer, Command, Jump, Launch, Program
+from thalweg._core.program import Buffer, Command, Jump, Launch, Program, Sweep
 from thalweg._core.sizes import product
 from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Tensor, dims
 
 
-def optimise(block: Block, supports: Callable[[DType], bool], disabled: Collection[str]) -> Block:
+def optimise(
+    block: Block, device: Preferences, steady: Sequence[Tensor], disabled: Collection[str]
+) -> tuple[Block, list[Form]]:
+    """The forms are further inputs of the block, made from the `steady` ones."""
     block = prune(block)
-    return block if "simplify" in disabled else prune(simplify(block, supports))
+    if "simplify" in disabled:
+        return block, []
+    block = prune(simplify(block, device.supports))
+    if "sequence" not in disabled and any(isinstance(step, Loop) for step in all_steps(block)):
+        block = prune(sequence(block, device.supports))
+    if "lay_out" in disabled:
+        return block, []
+    if any(map(wants_layout, all_steps(block))):
+        block = prune(lay_out(block, device, steady))
+    return extract_forms(block, steady)
 
 
 def generate(
@@ -40,6 +55,8 @@ def generate(
     region = lowering.region
     if "fuse" not in disabled:
         fuse(region)
+    if "sweep" not in disabled:
+        sweep(region)
     variables = [lowering.inputs[at] for at in updated]
     outputs = [Buffer(x.dtype, dims(x)) for x in block.results[len(updated) :]]
     schedule(region, variables, delay_writes="schedule" not in disabled)
@@ -71,6 +88,9 @@ def _commands(
     def home(buffer: Buffer) -> Buffer:
         return homes.get(buffer, buffer)
 
+    def at_home(launch: Launch) -> Launch:
+        return replace(launch, buffers=tuple(map(home, launch.buffers)))
+
     def is_kept(instruction: Instruction) -> bool:
         if isinstance(instruction, Copy):
             return home(instruction.source) is not home(instruction.target)
@@ -92,11 +112,23 @@ def _commands(
                 )
             case SortTask(reads=reads, writes=writes, sizes=rows):
                 launch = Launch(kernel.SortKernel(), (*reads, *writes), rows, "ArgSort")
-            case Task(kernel=body, labels=names, grows=grows):
-                launch = standard_form(simplest_loops(body) if tidy_loops else body)
-                launch = replace(launch, label=" ".join(names) or "move", grows=grows)
-        commands.append(replace(launch, buffers=tuple(map(home, launch.buffers))))
+            case SweepTask(slices=slices, number=number, tasks=tasks, own=own):
+                launches = [at_home(_launch(task, tidy_loops)) for task in tasks]
+                uses = [(b, at) for at, each in enumerate(launches) for b in each.buffers]
+                firsts, lasts = dict(reversed(uses)), dict(uses)
+                lifetimes = {buffer: (firsts[buffer], lasts[buffer]) for buffer in own}
+                commands.append(Sweep(slices, number, launches, lifetimes, instruction.writes[-1]))
+                continue
+            case Task():
+                launch = _launch(instruction, tidy_loops)
+        commands.append(at_home(launch))
     return commands, places
+
+
+def _launch(task: Task, tidy_loops: bool) -> Launch:
+    launch = standard_form(simplest_loops(task.kernel) if tidy_loops else task.kernel)
+    label = " ".join(task.labels) or "move"
+    return replace(launch, label=label, grows=task.grows, source=task.source)
 
 
 @cache

@@ -25,7 +25,9 @@ RULES: dict[Op, list[Rule]] = defaultdict(list)
 # A longer reduction is done in stages, which can run in parallel and lose less precision.
 _LONG_REDUCTION = 8192
 _CHUNK = 2048
-_FEW_RESULTS = 4096
+_FEW_RESULTS = 1 << 15
+# The label of the axis of stages. No equation can use it.
+_STAGE = "\N{SECTION SIGN}"
 _WIDE_CONCAT = 8
 
 
@@ -170,13 +172,43 @@ def _reduce_in_chunks(op: Op, x: Tensor, axes: list[int]) -> Tensor:
 
 
 @_rule(raw._Contract)
+def _multiply_channels(producers: Producers, op: Op, a: Tensor, b: Tensor, **labels: str) -> Any:
+    """With no matrix in it, as in a depthwise convolution, a product fuses like any other sum."""
+    left, right, result = labels["left"], labels["right"], labels["result"]
+    size = dict(zip(left + right, dims(a) + dims(b), strict=True))
+    last = next((label for label in reversed(result) if size[label] != 1), None)
+    inner = [label for label in left if label not in result]
+    if last is None or last not in left or last not in right:
+        return None
+    order = [*result[: result.index(last)], *inner, *result[result.index(last) :]]
+
+    def aligned(x: Tensor, own: str) -> Tensor:
+        ordered = raw.Transpose(x, [own.index(label) for label in order if label in own])
+        return raw.Reshape(ordered, [size[label] if label in own else 1 for label in order])
+
+    return raw.Sum(aligned(a, left) * aligned(b, right), [order.index(label) for label in inner])
+
+
+@_rule(raw._Contract)
 def _contract_in_stages(producers: Producers, op: Op, a: Tensor, b: Tensor, **labels: str) -> Any:
     """A small result of a long sum, such as a filter's gradient, gives threads nothing to share."""
     size = dict(zip(labels["left"] + labels["right"], dims(a) + dims(b), strict=True))
     inner = [x for x in labels["left"] if x not in labels["result"] and size[x] != 1]
-    if len(inner) < 2 or example(product(size[x] for x in labels["result"])) > _FEW_RESULTS:
-        return None
+    results = example(product(size[x] for x in labels["result"]))
     lengths = [example(size[label]) for label in inner]
-    if product(lengths) <= _LONG_REDUCTION or product(lengths[1:]) < 64:
+    if not inner or results > _FEW_RESULTS or product(lengths) <= _LONG_REDUCTION // 2:
         return None
-    return raw.Sum(op(a, b, **labels | {"result": inner[0] + labels["result"]}), 0)
+    first = inner[0]
+    stages = next((count for count in (8, 6, 4, 5, 3, 2) if size[first] % count == 0), None)
+    if stages is None or _STAGE in size:
+        is_small = results <= _FEW_RESULTS // 8 and product(lengths[1:]) >= 64
+        staged = labels | {"result": first + labels["result"]}
+        return raw.Sum(op(a, b, **staged), 0) if is_small and _STAGE not in size else None
+
+    def split(x: Tensor, own: str) -> Tensor:
+        at = own.index(first)
+        return raw.Reshape(x, (*dims(x)[:at], stages, size[first] // stages, *dims(x)[at + 1 :]))
+
+    staged = {name: labels[name].replace(first, _STAGE + first) for name in ("left", "right")}
+    factors = split(a, labels["left"]), split(b, labels["right"])
+    return raw.Sum(op(*factors, **staged, result=_STAGE + labels["result"]), 0)

@@ -48,7 +48,7 @@ def _readers_first(
         old = [replaced[buffer] for buffer in task.writes if replaced.get(buffer)]
         waits = set(last_stop if old else ())
         if isinstance(task, Task):
-            old.append(task.starts_from)
+            old += task.starts_from.values()
         preferred.append(waits.union(*(readers[buffer] for buffer in old)) - {at})
     return preferred
 

@@ -17,13 +17,15 @@ from thalweg._compiler.blocks import (
     reserve,
 )
 from thalweg._compiler.rules import RULES
-from thalweg._core.context import entered
+from thalweg._core.context import attributed_to, entered
 from thalweg._core.dtypes import DType
 from thalweg._core.registry import Op, raw
 from thalweg._core.tensor import Tensor
 
 
-class _Simplifier(Builder):
+class Simplifier(Builder):
+    """Other passes that rewrite steps extend this one, so that what they emit is simplified."""
+
     def __init__(self, supports: Callable[[DType], bool]) -> None:
         super().__init__(supports)
         self.new: dict[int, Tensor] = {}
@@ -31,22 +33,28 @@ class _Simplifier(Builder):
         self.loop_blocks: set[Block] = set()
         self.seen: dict[Any, tuple[Block, Step]] = {}
 
+    def rewritten(self, block: Block) -> Block:
+        with entered(self):
+            self.rewrite(block)
+        return self.blocks[0]
+
     def rewrite(self, old: Block) -> None:
         """Rebuilds `old` in the current block."""
         for step in old.steps:
             if not isinstance(step, Step):
-                self._rewrite_control(step)
+                self.rewrite_control(step)
             elif step.op is raw._Check:
-                self.check(self._successor(step.inputs[0]))
+                self.check(self.successor(step.inputs[0]))
             else:
-                inputs = list(map(self._successor, step.inputs))
-                self.new[id(step.outputs[0])] = self.emit(step.op, inputs, step.attrs)
-        self.blocks[-1].results = list(map(self._successor, old.results))
+                inputs = list(map(self.successor, step.inputs))
+                with attributed_to(step.source):
+                    self.new[id(step.outputs[0])] = self.emit(step.op, inputs, step.attrs)
+        self.blocks[-1].results = list(map(self.successor, old.results))
 
-    def _successor(self, value: Any) -> Any:
+    def successor(self, value: Any) -> Any:
         return self.new.get(id(value), value)
 
-    def _rewrite_control(self, step: Branch | Loop) -> None:
+    def rewrite_control(self, step: Branch | Loop) -> None:
         blocks = (Block(), Block())
         for old, new in zip(step.blocks, blocks, strict=True):
             if isinstance(step, Loop):
@@ -54,7 +62,7 @@ class _Simplifier(Builder):
                 self.homes.update((id(parameter), new) for parameter in step.parameters)
             with self.nested(new):
                 self.rewrite(old)
-        operands = list(map(self._successor, step.operands))
+        operands = list(map(self.successor, step.operands))
         self.append(replace(step, operands=operands, blocks=blocks))
 
     def emit(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
@@ -93,7 +101,4 @@ def _key(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
 
 
 def simplify(block: Block, supports: Callable[[DType], bool]) -> Block:
-    simplifier = _Simplifier(supports)
-    with entered(simplifier):
-        simplifier.rewrite(block)
-    return simplifier.blocks[0]
+    return Simplifier(supports).rewritten(block)

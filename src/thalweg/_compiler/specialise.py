@@ -13,6 +13,7 @@ from typing import Any
 from thalweg._compiler import dense_lists
 from thalweg._compiler.blocks import Block, Branch, Builder, Loop, fresh, identity_of
 from thalweg._compiler.dense_lists import DenseList, leaves, widened, with_leaves
+from thalweg._compiler.trips import Line, Lines, counted, find_lines
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType
@@ -171,6 +172,14 @@ class Specialiser(Builder):
                 raise NotStatic
             with self.nested() as step:
                 end = list(map(widened, flow.gather(body.replay(arguments)), during))
+            # A list's first leaf is its size.
+            firsts = ([leaves(value)[0] for value in values] for values in (start, during, end))
+            lines = find_lines(self.producers, *firsts)
+            trips = counted(lines, test.results[0])
+            if trips is not None and any(map(self._is_filled, start, end)):
+                pairs = zip(start, map(self._is_filled, start, end), strict=True)
+                start = [x.changed(capacity=trips) if is_filled else x for x, is_filled in pairs]  # type: ignore[attr-defined]
+                continue
             wider = list(map(widened, start, end))
             if any(new is not old for new, old in zip(wider, start, strict=True)):
                 start, varies = wider, self._after_widening(start, wider, varies, during, end)
@@ -182,8 +191,20 @@ class Specialiser(Builder):
         step.results = list(compress(_flat(end), varies))
         outputs = list(map(fresh, parameters))
         self._require_support(outputs)
-        self.append(Loop(list(compress(_flat(start), varies)), parameters, (test, step), outputs))
-        return flow.scatter(_replaced(start, varies, outputs))
+        operands = list(compress(_flat(start), varies))
+        self.append(Loop(operands, parameters, (test, step), outputs, trips))
+        finals = list(outputs)
+        for at, parameter in enumerate(parameters):
+            if trips is not None and id(parameter) in lines.given:
+                finals[at] = convert(lines.given[id(parameter)].at(trips), parameter.dtype)
+        return flow.scatter(_replaced(start, varies, finals))
+
+    def _is_filled(self, before: Tensor, after: Tensor) -> bool:
+        """Whether a trip pushes one element onto a new list, which then needs room for no more."""
+        if not (isinstance(before, DenseList) and before.grows and before.items is None):
+            return False
+        first_size = Lines(self.producers, {}).of
+        return (first_size(before.size), first_size(leaves(after)[0])) == (Line(0, 0), Line(1, 0))
 
     @staticmethod
     def _per_leaf(values: Sequence[Tensor], marks: Sequence[bool]) -> list[bool]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
 from thalweg._core.kernel import Kernel
 from thalweg._core.program import Buffer
+from thalweg._core.source import Source
 from thalweg._core.symbolic import Size, Symbol
 
 
@@ -26,9 +27,10 @@ class Task:
     labels: tuple[str, ...]
     # Whether each point writes its own element of every result, so that others can join in.
     is_dense: bool = False
-    # The buffer that the result starts as a copy of.
-    starts_from: Buffer | None = None
+    # For each result that is written only in part, the buffer that it starts as a copy of.
+    starts_from: Mapping[Buffer, Buffer] = field(default_factory=dict)
     grows: Symbol | None = None
+    source: Source | None = None
     regions: tuple[Region, ...] = ()
 
     @cached_property
@@ -38,9 +40,7 @@ class Task:
     @cached_property
     def reads(self) -> list[Buffer]:
         buffers = [load.buffer for load in self.kernel.loads if load.buffer not in self.writes]
-        return list(
-            dict.fromkeys(buffers if self.starts_from is None else [self.starts_from, *buffers])
-        )
+        return list(dict.fromkeys([*self.starts_from.values(), *buffers]))
 
 
 @dataclass(eq=False)
@@ -48,6 +48,19 @@ class SortTask:
     reads: list[Buffer]
     writes: list[Buffer]
     sizes: tuple[Size, Size]
+    regions: tuple[Region, ...] = ()
+
+
+@dataclass(eq=False)
+class SweepTask:
+    """Tasks that run slice by slice, as a `Sweep` does. The last of `writes` is its scratch."""
+
+    slices: Size
+    number: Symbol
+    tasks: list[Task]
+    own: list[Buffer]
+    reads: list[Buffer]
+    writes: list[Buffer]
     regions: tuple[Region, ...] = ()
 
 
@@ -69,7 +82,17 @@ class ControlTask:
         return list(dict.fromkeys(b for b in (*self.operands, *used) if b not in own))
 
 
-AnyTask: TypeAlias = Task | SortTask | ControlTask
+AnyTask: TypeAlias = Task | SortTask | SweepTask | ControlTask
+
+
+def by_depth(tasks: list[AnyTask]) -> list[tuple[int, AnyTask]]:
+    """Tasks as early as their inputs allow, so that small side inputs precede a large kernel."""
+    ready: dict[Buffer, int] = {}
+    depths = []
+    for task in tasks:
+        depths.append(max((ready.get(buffer, 0) for buffer in task.reads), default=0))
+        ready.update(dict.fromkeys(task.writes, depths[-1] + 1))
+    return sorted(enumerate(tasks), key=lambda pair: depths[pair[0]])
 
 
 def all_regions(region: Region) -> Iterator[Region]:

@@ -47,12 +47,16 @@ class Within(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Load(Expr):
-    """`buffer[index + offset]`. Where `guard` is false, nothing is read and the value is 0."""
+    """`buffer[index + offset]`. Where `guard` is false, nothing is read and the value is 0.
+
+    A `panel_width` says that the buffer is a matrix in whole panels of that many columns.
+    """
 
     buffer: Any
     index: Size
     offset: Expr | None = None
     guard: Expr | None = None
+    panel_width: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +111,11 @@ class Kernel:
         return next((expr for expr in self.expressions if isinstance(expr, Reduce)), None)
 
     @property
+    def nests(self) -> list[tuple[Symbol, ...]]:
+        """The axes, and then the reduction's."""
+        return [self.axes] if self.reduction is None else [self.axes, self.reduction.axes]
+
+    @property
     def loads(self) -> list[Load]:
         return [expr for expr in self.expressions if isinstance(expr, Load)]
 
@@ -117,6 +126,17 @@ class Kernel:
         if self.reduction is not None:
             inner = volume(self.reduction.axes) * len(walk([self.reduction.body]))
         return volume(self.axes) * (inner + len(self.expressions))
+
+    @property
+    def flops(self) -> Size:
+        """How many floating-point operations one launch does, counting a function as one."""
+
+        def count(expressions: Iterable[Expr]) -> int:
+            return sum(isinstance(x, Apply | Reduce) and x.dtype.is_floating for x in expressions)
+
+        inner = walk([self.reduction] if self.reduction else [])
+        repeats = volume(self.reduction.axes) if self.reduction else 1
+        return volume(self.axes) * (count(self.expressions) + count(inner) * (repeats - 1))
 
     def rewritten(self, change: Callable[[Expr], Expr]) -> Kernel:
         """A copy in which `change` has seen every expression, operands first."""
@@ -155,6 +175,8 @@ class SortKernel:
     buffers: tuple[DType, ...] = (dtypes.uint64, dtypes.int64, dtypes.int64)
     sizes: tuple[Symbol, ...] = (Symbol("n0"), Symbol("n1"))
 
+    flops = 0
+
     @property
     def work(self) -> Size:
         return self.sizes[0].value * self.sizes[1].value * 200
@@ -177,6 +199,7 @@ def describe(expr: Expr, names: dict[Expr, str]) -> str:
             return f"0 <= {index} < {limit}"
         case Load(buffer=buffer, index=index, offset=offset, guard=guard):
             text = f"b{buffer}[{index}{f' + {names[offset]}' if offset else ''}]"
+            text += f" in panels of {expr.panel_width}" if expr.panel_width else ""
             return f"{text} if {names[guard]}" if guard else text
         case Apply(op=op, operands=operands):
             return f"{op}({', '.join(names[operand] for operand in operands)})"
@@ -295,11 +318,13 @@ class Update:
     """A lowering that writes its result itself, where no formula gives one element.
 
     `build` gets a function that addresses the result, as `Operand.stored` does. The result
-    starts as a copy of the first operand if `starts_from_input` is set.
+    starts as a copy of the first operand if `starts_from_input` is set. It `is_dense` if the
+    points write one run of elements, in order.
     """
 
     build: Callable[[Callable[..., Load]], Kernel]
     starts_from_input: bool = False
+    is_dense: bool = False
 
 
 def new_axes(extents: Iterable[Size]) -> tuple[tuple[Symbol, ...], Point]:

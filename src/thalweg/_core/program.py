@@ -9,6 +9,7 @@ from typing import TypeAlias
 from thalweg._core.dtypes import DType
 from thalweg._core.kernel import Kernel, SortKernel
 from thalweg._core.sizes import Dims, product
+from thalweg._core.source import Source
 from thalweg._core.symbolic import Size, Symbol
 from thalweg._core.tensor import Array
 
@@ -34,6 +35,21 @@ class Launch:
     label: str = ""
     # If set, failure means that this capacity is too small: enlarge it and launch again.
     grows: Symbol | None = None
+    source: Source | None = None
+
+
+@dataclass(eq=False)
+class Sweep:
+    """Runs `launches` for each of `slices` independent slices, while the slice is in cache."""
+
+    slices: Size
+    # The symbol that stands for the slice's number in the launches' sizes.
+    number: Symbol
+    launches: list[Launch]
+    # Buffers that hold one slice, each with the first and last launch during which it is live.
+    lifetimes: dict[Buffer, tuple[int, int]]
+    # Where those buffers lie. Its size follows from theirs, and from the number of workers.
+    scratch: Buffer
 
 
 @dataclass(eq=False)
@@ -44,7 +60,7 @@ class Jump:
     unless: Buffer | None = None
 
 
-Command: TypeAlias = Launch | Jump
+Command: TypeAlias = Launch | Sweep | Jump
 
 
 @dataclass(eq=False)
@@ -60,4 +76,10 @@ class Program:
 
     @property
     def launches(self) -> list[Launch]:
-        return [command for command in self.commands if isinstance(command, Launch)]
+        return [launch for command in self.commands for launch in launches_of(command)]
+
+
+def launches_of(command: Command) -> list[Launch]:
+    if isinstance(command, Sweep):
+        return command.launches
+    return [command] if isinstance(command, Launch) else []

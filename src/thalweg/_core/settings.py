@@ -8,7 +8,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-PASSES = ("specialise", "decompose", "simplify", "fuse", "schedule", "in_place", "plan_memory")
+PASSES = (
+    "specialise",
+    "decompose",
+    "simplify",
+    "sequence",
+    "lay_out",
+    "fuse",
+    "sweep",
+    "schedule",
+    "in_place",
+    "plan_memory",
+)
 MODES = ("auto", "always", "never")
 DEVICES = ("cpu", "reference")
 

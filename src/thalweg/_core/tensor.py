@@ -11,6 +11,7 @@ import numpy as np
 from thalweg._core import dtypes
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic, OperatorNotAllowedInGraphError
+from thalweg._core.memory import copy_of
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.sizes import Dims
 
@@ -130,7 +131,7 @@ class EagerTensor(Tensor):
         self.dtype = dtype
 
     def numpy(self) -> Any:
-        return self._value.copy() if self._value.ndim else self._value[()]
+        return copy_of(self._value) if self._value.ndim else self._value[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         view = self._value.view()

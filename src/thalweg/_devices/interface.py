@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from thalweg._core.dtypes import DType
+from thalweg._core.memory import aligned_bytes
 from thalweg._core.program import AnyKernel
 from thalweg._core.tensor import Array
 
@@ -23,6 +24,10 @@ class CompiledKernel(Protocol):
         """The generated code, for people to read."""
 
 
+# The region of a buffer in the scratch memory of whichever worker runs a sweep's slice.
+SCRATCH = -1
+
+
 class Place(NamedTuple):
     """A buffer: some bytes of one of the memory regions that a run is given."""
 
@@ -34,7 +39,17 @@ class Place(NamedTuple):
 class LaunchCommand(NamedTuple):
     kernel: Any
     buffers: tuple[Place, ...]
-    sizes: tuple[int, ...]
+    # In a sweep, None stands for the number of the slice.
+    sizes: tuple[int | None, ...]
+
+
+class SweepCommand(NamedTuple):
+    """Runs `launches`, in order, for each of `slices` independent slices."""
+
+    slices: int
+    launches: Sequence[LaunchCommand]
+    # An equal part for each of the device's workers.
+    scratch: Place
 
 
 class JumpCommand(NamedTuple):
@@ -42,6 +57,11 @@ class JumpCommand(NamedTuple):
 
     target: int
     unless: Place | None
+
+
+AnyCommand: TypeAlias = LaunchCommand | SweepCommand | JumpCommand
+# Each command that a run reached, with the time then in nanoseconds of the monotonic clock.
+Timeline: TypeAlias = list[tuple[int, int]]
 
 
 class Outcome(enum.IntEnum):
@@ -53,14 +73,25 @@ class Outcome(enum.IntEnum):
 
 
 class Executable(Protocol):
-    def run(self, regions: Sequence[Memory], start: int) -> tuple[Outcome, int]:
+    def run(
+        self, regions: Sequence[Memory], start: int, timeline: Timeline | None
+    ) -> tuple[Outcome, int]:
         """Runs from command `start`. Also gives the command at which it stopped."""
 
 
 class Device(ABC):
+    @property
+    def workers(self) -> int:
+        """How many slices of a sweep run at once."""
+        return 1
+
     @abstractmethod
     def supports(self, dtype: DType) -> bool:
         """Whether kernels may use this dtype. Ops on other dtypes stay on the host."""
+
+    @abstractmethod
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        """The form in which products like a matrix stored: in panels of this many columns."""
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
@@ -78,21 +109,15 @@ class Device(ABC):
     def compile(self, kernel: AnyKernel) -> CompiledKernel: ...
 
     @abstractmethod
-    def link(self, commands: Sequence[LaunchCommand | JumpCommand]) -> Executable:
+    def link(self, commands: Sequence[AnyCommand]) -> Executable:
         """Prepares commands, whose kernels came from `compile`, to be run many times."""
 
 
 class HostMemoryDevice(Device):
     """A device that computes in the host's own memory, so that nothing need be copied."""
 
-    _ALIGNMENT = 64
-
     def allocate(self, size: int) -> Array:
-        if size < 4096:
-            return np.empty(size, np.uint8)
-        block = np.empty(size + self._ALIGNMENT, np.uint8)
-        start = -block.__array_interface__["data"][0] % self._ALIGNMENT
-        return block[start : start + size]
+        return aligned_bytes(size)
 
     def upload(self, array: Array) -> Array:
         return array if array.flags.c_contiguous else array.copy()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,16 @@ from thalweg._core.program import AnyKernel
 from thalweg._core.registry import OPS
 from thalweg._core.symbolic import Symbol, evaluate
 from thalweg._core.tensor import Array
-from thalweg._devices.interface import HostMemoryDevice, JumpCommand, LaunchCommand, Outcome, Place
+from thalweg._devices.interface import (
+    AnyCommand,
+    HostMemoryDevice,
+    JumpCommand,
+    LaunchCommand,
+    Outcome,
+    Place,
+    SweepCommand,
+    Timeline,
+)
 
 _REDUCERS = {
     "AddV2": np.add,
@@ -28,6 +39,7 @@ _REDUCERS = {
     "LogicalOr": np.logical_or,
 }
 _MAX_GRID = 1 << 20
+_PANEL_WIDTH = 8
 
 
 class _Grid:
@@ -142,37 +154,55 @@ class _Interpreted(NamedTuple):
         return has_failed
 
 
+def _view(regions: Sequence[Array], place: Place, dtype: DType = dtypes.uint8) -> Array:
+    raw_bytes = regions[place.region].reshape(-1).view(np.uint8)
+    return raw_bytes[place.offset : place.offset + place.size].view(dtype._numpy)
+
+
+def _fails(command: LaunchCommand | SweepCommand, regions: Sequence[Array], number: int) -> bool:
+    if isinstance(command, SweepCommand):
+        # The scratch region's number is -1.
+        regions = [*regions, _view(regions, command.scratch)]
+        turns = itertools.product(range(command.slices), command.launches)
+        return any(_fails(launch, regions, number) for number, launch in turns)
+    buffers = list(map(partial(_view, regions), command.buffers, command.kernel.kernel.buffers))
+    with np.errstate(all="ignore"):
+        return command.kernel.launch(buffers, [number if n is None else n for n in command.sizes])
+
+
 class _Script(NamedTuple):
-    commands: Sequence[LaunchCommand | JumpCommand]
+    commands: Sequence[AnyCommand]
 
-    def run(self, regions: Sequence[Array], start: int) -> tuple[Outcome, int]:
-        def view(place: Place, dtype: DType) -> Array:
-            raw_bytes = regions[place.region].reshape(-1).view(np.uint8)
-            return raw_bytes[place.offset : place.offset + place.size].view(dtype._numpy)
-
+    def run(
+        self, regions: Sequence[Array], start: int, timeline: Timeline | None
+    ) -> tuple[Outcome, int]:
         at = start
-        while at < len(self.commands):
+        while True:
+            if timeline is not None:
+                timeline.append((at, time.monotonic_ns()))
+            if at == len(self.commands):
+                return Outcome.DONE, at
             command = self.commands[at]
             if isinstance(command, JumpCommand):
-                stays = command.unless is not None and view(command.unless, dtypes.bool_)[0]
+                stays = command.unless is not None and _view(regions, command.unless)[0]
                 at = at + 1 if stays else command.target
-                continue
-            buffers = list(map(view, command.buffers, command.kernel.kernel.buffers))
-            with np.errstate(all="ignore"):
-                if command.kernel.launch(buffers, command.sizes):
-                    return Outcome.FAILED, at
-            at += 1
-        return Outcome.DONE, at
+            elif _fails(command, regions, 0):
+                return Outcome.FAILED, at
+            else:
+                at += 1
 
 
 class ReferenceDevice(HostMemoryDevice):
     def supports(self, dtype: DType) -> bool:
         return dtype in dtypes.REALS or dtype.is_bool
 
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        return _PANEL_WIDTH
+
     def compile(self, kernel: AnyKernel) -> _Interpreted:
         return _Interpreted(kernel)
 
-    def link(self, commands: Sequence[LaunchCommand | JumpCommand]) -> _Script:
+    def link(self, commands: Sequence[AnyCommand]) -> _Script:
         return _Script(commands)
 
 

@@ -165,7 +165,8 @@ def _lower_scatter(
         serial = frozenset(axis for axis in axes if axis.value in which)
         return kernel.Kernel(axes, (kernel.Store(target, value),), serial)
 
-    return kernel.Update(build, starts_from_input=True)
+    is_one_row = axis == 0 and not indices.dims and combine is None
+    return kernel.Update(build, starts_from_input=True, is_dense=is_one_row)
 
 
 @host("Where", types=NUMBERS | dtypes.BOOLEAN, returns=int64)

@@ -12,6 +12,8 @@ from thalweg._core.graph import Graph, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor
+from thalweg._runtime import profiler
+from thalweg._runtime.borrowing import owned
 from thalweg._runtime.eager import NUMPY_ONLY
 
 if TYPE_CHECKING:
@@ -96,7 +98,7 @@ class Executor:
             position = self.interpret(0, len(self.nodes), values)
         while position < len(self.nodes):
             position = self.site(position, options).run(values)
-        return [values[id(output)] for output in self.graph.outputs]
+        return [owned(values[id(output)]) for output in self.graph.outputs]
 
     def site(self, position: int, options: settings.Settings) -> Site:
         site = self._sites.get((position, options))
@@ -111,7 +113,13 @@ class Executor:
         with entered(NUMPY_ONLY):
             for position in range(start, stop):
                 node = self.nodes[position]
-                replay_node(node, values)
+                for key in map(id, node.inputs):
+                    values[key] = owned(values[key])
+                if profiler.current is None or subgraphs(node._attrs):
+                    replay_node(node, values)
+                else:
+                    with profiler.timed("host", node.type, node._source):
+                        replay_node(node, values)
                 for tensor in (*node.inputs, *node.outputs):
                     if self.last_use.get(id(tensor), position) == position:
                         values.pop(id(tensor), None)

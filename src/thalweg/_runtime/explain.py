@@ -11,7 +11,7 @@ import numpy as np
 
 from thalweg._core import dtypes, settings
 from thalweg._core.graph import Graph, Node, subgraphs
-from thalweg._core.program import Buffer, Jump
+from thalweg._core.program import Buffer, Jump, Sweep, launches_of
 from thalweg._core.sizes import show
 from thalweg._core.tensor import SymbolicTensor, Tensor, unwrap, wrap
 from thalweg._runtime.cluster import Cluster
@@ -105,7 +105,12 @@ def _commands(cluster: Cluster, code: dict[str, int]) -> Iterator[str]:
                 f" unless {names[command.unless]}" if command.unless else ""
             )
             continue
-        number = code.setdefault(cluster.launcher.kernels[command].source, len(code))
-        arguments = [*(names[buffer] for buffer in command.buffers), *map(str, command.sizes)]
-        yield f"{at}: kernel {number} [{command.label}] on {', '.join(arguments)}"
-        yield textwrap.indent(str(command.kernel), "    ")
+        if isinstance(command, Sweep):
+            names |= {buffer: f"slice{number}" for number, buffer in enumerate(command.lifetimes)}
+            yield f"{at}: for each of {command.slices} slices"
+        for launch in launches_of(command):
+            number = code.setdefault(cluster.launcher.kernels[launch].source, len(code))
+            arguments = [*(names[buffer] for buffer in launch.buffers), *map(str, launch.sizes)]
+            start = f"{at}:" if launch is command else " "
+            yield f"{start} kernel {number} [{launch.label}] on {', '.join(arguments)}"
+            yield textwrap.indent(str(launch.kernel), "    ")

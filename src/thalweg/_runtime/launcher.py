@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from thalweg import _devices
-from thalweg._compiler.memory import place
 from thalweg._core import dtypes
 from thalweg._core.cache import BoundedCache
 from thalweg._core.errors import ResourceExhaustedError, locate
 from thalweg._core.program import Buffer, Jump, Launch, Program
 from thalweg._core.settings import counters
 from thalweg._core.source import user_source
-from thalweg._core.symbolic import Symbol, evaluate
+from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Array
-from thalweg._devices.interface import Device, JumpCommand, LaunchCommand, Memory, Outcome, Place
+from thalweg._devices.interface import Device, Memory, Outcome, Timeline
+from thalweg._runtime import profiler
+from thalweg._runtime.layout import Layout
 
 _REMEMBERED_LAYOUTS = 64
 _FIRST_CAPACITY = 2
@@ -28,45 +29,17 @@ _FIRST_CAPACITY = 2
 _spare = threading.local()
 
 
-class _Layout:
-    """A program with a value for every symbol. Region 0 is the arena, and the outputs follow."""
-
-    def __init__(self, launcher: Launcher, sizes: dict[Symbol, int]) -> None:
-        program = launcher.program
-        external = [*program.outputs, *launcher.used_inputs.values(), *program.constants]
-        buffers = [*program.lifetimes, *external]
-        self.shapes = {b: tuple(int(evaluate(size, sizes)) for size in b.dims) for b in buffers}
-        lengths = {b: math.prod(self.shapes[b]) * b.dtype.size for b in buffers}
-        offsets, self.arena_size = place(program.lifetimes, lengths)
-        self.places = {b: Place(0, offset, lengths[b]) for b, offset in offsets.items()}
-        self.places |= {b: Place(at, 0, lengths[b]) for at, b in enumerate(external, 1)}
-        commands: list[LaunchCommand | JumpCommand] = []
-        for command in program.commands:
-            if isinstance(command, Jump):
-                flag = None if command.unless is None else self.places[command.unless]
-                commands.append(JumpCommand(command.target, flag))
-            else:
-                places = tuple(self.places[buffer] for buffer in command.buffers)
-                values = tuple(evaluate(size, sizes) for size in command.sizes)
-                commands.append(LaunchCommand(launcher.kernels[command], places, values))
-        self.executable = launcher.device.link(commands)
-        self.launches = len(launcher.kernels)
-
-
 class Launcher:
     def __init__(self, program: Program, device_name: str, capacities: Iterable[Symbol]) -> None:
         self.program = program
         self._device_name = device_name
         self._capacities = dict.fromkeys(capacities, _FIRST_CAPACITY)
-        self._layouts: BoundedCache[_Layout] = BoundedCache(_REMEMBERED_LAYOUTS)
-        used = {
-            b
-            for c in program.commands
-            for b in (c.buffers if isinstance(c, Launch) else [c.unless])
-        }
-        self.used_inputs = {
-            at: buffer for at, buffer in enumerate(program.inputs) if buffer in used
-        }
+        self._layouts: BoundedCache[Layout] = BoundedCache(_REMEMBERED_LAYOUTS)
+        used = {buffer for launch in program.launches for buffer in launch.buffers}
+        used.update(c.unless for c in program.commands if isinstance(c, Jump) and c.unless)
+        self._used = [at for at, buffer in enumerate(program.inputs) if buffer in used]
+        inputs = [program.inputs[at] for at in self._used]
+        self._external = [*program.outputs, *inputs, *program.constants]
 
     @cached_property
     def device(self) -> Device:
@@ -74,7 +47,8 @@ class Launcher:
 
     @cached_property
     def kernels(self) -> dict[Launch, Any]:
-        return {launch: self.device.compile(launch.kernel) for launch in self.program.launches}
+        with profiler.timed("compiler", "generating code"):
+            return {launch: self.device.compile(launch.kernel) for launch in self.program.launches}
 
     @cached_property
     def _constants(self) -> list[Memory]:
@@ -86,10 +60,12 @@ class Launcher:
         copy[...] = array
         return copy
 
-    def layout(self, sizes: dict[Symbol, int]) -> _Layout:
+    def layout(self, sizes: dict[Symbol, int]) -> Layout:
         sizes = self._capacities | sizes
         key = tuple(sizes.values())
-        return self._layouts.get(key) or self._layouts.put(key, _Layout(self, sizes))
+        return self._layouts.get(key) or self._layouts.put(
+            key, Layout(self.program, self._external, sizes, self.device, self.kernels)
+        )
 
     def run(self, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> list[Array] | None:
         """The outputs, or None if a check failed. Updated inputs are written in place."""
@@ -104,15 +80,19 @@ class Launcher:
 
     def _run(self, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> list[Array] | None:
         device, layout = self.device, self.layout(sizes)
-        uploaded = {at: device.upload(inputs[at]) for at in self.used_inputs}
+        uploaded = {at: device.upload(inputs[at]) for at in self._used}
         arena_size, arena = self._take_arena(layout.arena_size)
         results = [device.allocate(layout.places[buffer].size) for buffer in self.program.outputs]
         regions = [arena, *results, *uploaded.values(), *self._constants]
-        outcome, position = Outcome.PAUSED, 0
-        counters["kernels_run"] += layout.launches
+        outcome, position, profile = Outcome.PAUSED, 0, profiler.current
+        counters["kernels_run"] += len(self.kernels)
         while outcome is not Outcome.DONE:
             counters["device_calls"] += 1
-            outcome, position = layout.executable.run(regions, position)
+            timeline: Timeline | None = None if profile is None else []
+            outcome, position = layout.executable.run(regions, position, timeline)
+            for (at, start), (_, stop) in itertools.pairwise(timeline or ()):
+                if profile is not None and (activity := layout.activities[at]) is not None:
+                    profile.note(activity, start, stop)
             if outcome is Outcome.FAILED:
                 failed = self.program.commands[position]
                 if not isinstance(failed, Launch) or failed.grows is None:
@@ -133,14 +113,14 @@ class Launcher:
         del arena
         return needed, self.device.allocate(needed)
 
-    def _view(self, layout: _Layout, regions: Sequence[Memory], buffer: Buffer) -> Array:
+    def _view(self, layout: Layout, regions: Sequence[Memory], buffer: Buffer) -> Array:
         region, offset, size = layout.places[buffer]
         raw_bytes = self.device.download(regions[region], dtypes.uint8, (offset + size,))
         return raw_bytes[offset:].view(buffer.dtype._numpy).reshape(layout.shapes[buffer])
 
     def _grow(
-        self, old: _Layout, regions: list[Memory], position: int, sizes: dict[Symbol, int]
-    ) -> _Layout:
+        self, old: Layout, regions: list[Memory], position: int, sizes: dict[Symbol, int]
+    ) -> Layout:
         """Enlarges a list's capacity, and moves what is live into memory laid out for that."""
         launch = self.program.commands[position]
         assert isinstance(launch, Launch) and launch.grows is not None

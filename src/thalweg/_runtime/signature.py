@@ -44,15 +44,20 @@ def read_arguments(sources: Sequence[tuple[int, Role]], values: Values) -> Argum
     sizes: list[int] = []
     arrays: list[Array] = []
     storages: dict[int, int] = {}
-    for source, role in sources:
+    variable = Role.VARIABLE
+    for place, (source, role) in enumerate(sources):
         tensor: Any = values[source]
-        if role is Role.VARIABLE:
+        if role is variable:
             storage = tensor._value[()]
             # One variable passed twice is one resource.
-            first = storages.setdefault(id(storage), len(structure))
-            structure.append(
-                layout(storage.array, sizes, arrays) if first == len(structure) else ~first
-            )
+            if (first := storages.setdefault(id(storage), place)) != place:
+                structure.append(~first)
+                continue
+            # This is `layout`, written out because a model has hundreds of variables.
+            array = storage.array
+            sizes += array.shape
+            arrays.append(array)
+            structure.append(array.ndim)
         elif role is Role.ARRAY:
             structure.append(layout(tensor._value, sizes, arrays))
         elif role is Role.SIZES:
@@ -80,6 +85,8 @@ class Signature:
         # One for each of `Arguments.arrays`.
         self.parameters: list[Tensor] = []
         self.cells: dict[int, tuple[int, VariableCell]] = {}
+        # The parameter for each source that is one array.
+        self.stand_ins: dict[int, Tensor] = {}
         self._values = values
         self._varies = varies
         self._symbols: dict[int, Symbol] = {}
@@ -99,6 +106,8 @@ class Signature:
             return SymbolicTensor(spec_of(actual))
         spec = content(actual) if role is Role.VARIABLE else spec_of(actual)
         stand_in: Tensor = self._stand_in(structure, spec, iter(pattern))
+        if role is not Role.LIST:
+            self.stand_ins[id(source)] = stand_in
         if role is Role.VARIABLE:
             stand_in = VariableCell(spec, stand_in)
             self.cells[id(unwrap(actual))] = id(source), stand_in

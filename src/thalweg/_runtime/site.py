@@ -20,6 +20,7 @@ from thalweg._core.graph import Node, Values, replay_node, subgraphs
 from thalweg._core.settings import Settings
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor, dims
+from thalweg._runtime import profiler
 from thalweg._runtime.cluster import Cluster
 from thalweg._runtime.signature import Role, Signature
 
@@ -85,10 +86,25 @@ class Site:
         self.options = options
         self.clusters: tuple[Cluster, ...] = ()
         self._first_sizes: dict[tuple[int, Role, int], int | None] = {}
+        self._captured = set(map(id, executor.graph.inputs[len(executor.graph.parameters) :]))
+        self._verdicts: dict[int, bool] = {}
         self._lock = threading.Lock()
 
     def supports(self, dtype: DType) -> bool:
         return _devices.load(self.options.device).supports(dtype)
+
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        return _devices.load(self.options.device).panel_width(dtype, columns)
+
+    def is_steady(self, source: int, *, is_variable: bool) -> bool | None:
+        """Whether an input seldom changes. None, if it is an argument that has not shown that."""
+        return self._verdicts.get(source, is_variable or source in self._captured or None)
+
+    def revise(self, cluster: Cluster, verdicts: dict[int, bool]) -> None:
+        """Drops a cluster that took some inputs to be steady, or not to be, and was wrong."""
+        with self._lock:
+            self._verdicts |= verdicts
+            self.clusters = tuple(each for each in self.clusters if each is not cluster)
 
     def varies(self, source: Tensor, role: Role, number: int, size: int) -> bool:
         """A size is compiled in as a constant until a second value for it is seen."""
@@ -112,7 +128,7 @@ class Site:
                     return self.executor.interpret(
                         self.start, max(cluster.stop, self.start + 1), values
                     )
-            with self._lock:
+            with self._lock, profiler.timed("compiler", f"compiling {self.executor.graph.name}"):
                 if self.clusters is known:
                     self.clusters = (self.compile(values), *known[: _MAX_CLUSTERS - 1])
 

@@ -20,6 +20,7 @@ from thalweg._core.registry import apply
 from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, unwrap
 from thalweg._ops import control
 from thalweg._ops.state import Storage
+from thalweg._runtime.borrowing import owned
 from thalweg._runtime.executor import Executor
 from thalweg._tracing import reports
 from thalweg._tracing.specs import TypeSpec, as_value, components, with_components
@@ -61,7 +62,7 @@ class ConcreteFunction:
         with graph.as_default():
             leaves = [placeholder(spec, graph) for spec in specs]
             examples = zip(graph.parameters, arguments.tensors, strict=True)
-            graph.examples = {id(p): x for p, x in examples if isinstance(x, Tensor)}
+            graph.examples = {id(p): owned(x) for p, x in examples if isinstance(x, Tensor)}
             args, kwargs = arguments.with_leaves(leaves)
             for name, value in self._signature.bind(*args, **kwargs).arguments.items():
                 for parameter in filter(_is_parameter, components(value)):

@@ -15,6 +15,7 @@ from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Reference, Spec, SymbolicTensor, Tensor, TensorLike, spec_of
 from thalweg._ops import control
+from thalweg._runtime.borrowing import borrow
 from thalweg._tracing.specs import CompositeTensor, TensorSpec, TypeSpec
 from thalweg._tracing.trace_type import TraceType
 
@@ -85,7 +86,7 @@ class Arguments:
                 raise TypeError(f"__tf_tracing_type__ must return a TraceType, not {spec!r}.")
             self.tensors += spec.to_tensors(value)
         else:
-            self.tensors.append(value if isinstance(value, Tensor) else convert(value))
+            self.tensors.append(value if isinstance(value, Tensor) else borrow(value))
             spec = spec_of(self.tensors[-1])
         self._specs.append(spec)
         return spec.dtype if isinstance(spec, Spec) else (CompositeTensor, type(spec))

@@ -13,13 +13,28 @@ from thalweg._core.dtypes import DType
 from thalweg._core.program import AnyKernel
 from thalweg._core.symbolic import Size, Symbol, evaluate
 from thalweg._core.tensor import Array
+from thalweg._devices import interface
 from thalweg._devices.cpu import jit, machine
 from thalweg._devices.cpu.emit import emit
 from thalweg._devices.cpu.pool import Pool
+from thalweg._devices.cpu.product_plan import panel_shape
 from thalweg._devices.cpu.target import Target, host_target
-from thalweg._devices.interface import HostMemoryDevice, JumpCommand, LaunchCommand, Outcome, Place
+from thalweg._devices.interface import (
+    AnyCommand,
+    HostMemoryDevice,
+    JumpCommand,
+    Outcome,
+    Place,
+    SweepCommand,
+    Timeline,
+)
 
 _LOADED_KERNELS = 4096
+# A kernel that does less than this is over before optimising it could be repaid.
+_WORTH_OPTIMISING = 300
+_ALL_TASKS = 2**60
+
+Pairs = list[tuple[int, int]]
 
 
 class _NativeKernel(NamedTuple):
@@ -30,42 +45,74 @@ class _NativeKernel(NamedTuple):
     work: Size
 
 
+def _pair(place: Place) -> tuple[int, int]:
+    is_scratch = place.region == interface.SCRATCH
+    return machine.SCRATCH if is_scratch else place.region + machine.FIRST_REGION, place.offset
+
+
+def _number(size: int | None) -> tuple[int, int]:
+    return (machine.SLICE, 0) if size is None else (machine.NOTHING, size)
+
+
 class _NativeProgram:
     """Commands in the form that `machine.py` reads."""
 
-    def __init__(self, device: CpuDevice, commands: Sequence[LaunchCommand | JumpCommand]) -> None:
+    def __init__(self, device: CpuDevice, commands: Sequence[AnyCommand]) -> None:
         self._device = device
-        # This keeps the kernels loaded.
+        # These keep the kernels and the sweeps' words in memory.
         self._commands = commands
+        self._bodies: list[_NativeProgram] = []
         headers: list[int] = []
         arguments: list[int] = []
-        self._most_arguments = 1
+        self.most_arguments = 1
+        self.work = 0
         for command in commands:
-            if isinstance(command, JumpCommand):
-                header = [machine.JUMP, command.target, 0, 0]
-                places: tuple[Place, ...] = (command.unless,) if command.unless else ()
-                sizes: tuple[int, ...] = ()
-            else:
-                kernel, places, sizes = command
-                values = dict(zip(kernel.sizes, sizes, strict=True))
-                tasks, work = (evaluate(size, values) for size in (kernel.tasks, kernel.work))
-                header = [machine.LAUNCH, kernel.library["kernel"], tasks, min(work, 2**60)]
-            pairs = [(place.region + 1, place.offset) for place in places] + [(0, n) for n in sizes]
+            header, pairs = self._encoded(command)
             headers += [*header, machine.COMMAND_WORDS * len(commands) + len(arguments), len(pairs)]
             arguments += [word for pair in pairs for word in pair]
-            self._most_arguments = max(self._most_arguments, len(pairs))
+            self.most_arguments = max(self.most_arguments, len(pairs))
+            self.work += header[machine.WORK]
         self._words = array("q", headers + arguments)
+        self.address = self._words.buffer_info()[0]
 
-    def run(self, regions: Sequence[Array], start: int) -> tuple[Outcome, int]:
-        addresses = array("Q", [0, *[region.__array_interface__["data"][0] for region in regions]])
+    def _encoded(self, command: AnyCommand) -> tuple[list[int], Pairs]:
+        if isinstance(command, JumpCommand):
+            flag = [_pair(command.unless)] if command.unless else []
+            return [machine.JUMP, command.target, 0, 0], flag
+        if isinstance(command, SweepCommand):
+            return self._encoded_sweep(command)
+        kernel, places, sizes = command
+        values = {symbol: size or 0 for symbol, size in zip(kernel.sizes, sizes, strict=True)}
+        tasks = _ALL_TASKS if None in sizes else evaluate(kernel.tasks, values)
+        work = min(evaluate(kernel.work, values), 2**50)
+        pairs = [*map(_pair, places), *map(_number, sizes)]
+        return [machine.LAUNCH, kernel.library["kernel"], tasks, work], pairs
+
+    def _encoded_sweep(self, command: SweepCommand) -> tuple[list[int], Pairs]:
+        body = _NativeProgram(self._device, command.launches)
+        self._bodies.append(body)
+        pairs = [_number(body.address), (machine.TABLE, 0), _number(len(command.launches))]
+        pairs += [_number(body.most_arguments), _pair(command.scratch)]
+        pairs.append(_number(command.scratch.size // self._device.workers))
+        work = min(body.work * command.slices, 2**50)
+        return [machine.LAUNCH, self._device.runtime["sweep"], command.slices, work], pairs
+
+    def run(
+        self, regions: Sequence[Array], start: int, timeline: Timeline | None
+    ) -> tuple[Outcome, int]:
+        arrays = array("Q", map(id, regions))
+        log = None if timeline is None else array("q", [1]) * machine.LOG_WORDS
         result = self._device.run(
             self._device.pool.address(),
-            self._words.buffer_info()[0],
+            self.address,
             len(self._commands),
-            addresses.buffer_info()[0],
+            *arrays.buffer_info(),
             start,
-            self._most_arguments,
+            self.most_arguments,
+            0 if log is None else log.buffer_info()[0],
         )
+        if log is not None and timeline is not None:
+            timeline += [(log[at], log[at + 1] * 10**9 + log[at + 2]) for at in range(1, log[0], 3)]
         return Outcome(result % 4), result // 4
 
 
@@ -73,27 +120,39 @@ class CpuDevice(HostMemoryDevice):
     def __init__(self, target: Target) -> None:
         self.target = target
         self._kernels: BoundedCache[_NativeKernel] = BoundedCache(_LOADED_KERNELS)
-        library = self._runtime = jit.load(machine.source(target), target, ["run", "work"])
-        self.run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(library["run"])
-        self.pool = Pool(library["work"])
+        self._routines: dict[str, Any] = {}
+        self.runtime = jit.load(machine.source(target), target, ["run", "sweep", "work"])
+        self.run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 9)(self.runtime["run"])
+        self.pool = Pool(self.runtime["work"])
+
+    @property
+    def workers(self) -> int:
+        return self.pool.size
 
     def supports(self, dtype: DType) -> bool:
         if dtype is dtypes.float16:
             return self.target.has_float16
         return dtype in dtypes.REALS or dtype.is_bool
 
+    def panel_width(self, dtype: DType, columns: int) -> int:
+        return panel_shape(dtype, columns, self.target).width
+
     def compile(self, kernel: AnyKernel) -> _NativeKernel:
         key = str(kernel)
-        loaded = self._kernels.get(key)
-        if loaded is None:
-            source, tasks = emit(kernel, self.target)
-            library = jit.load(source, self.target, ["kernel"])
-            loaded = self._kernels.put(
-                key, _NativeKernel(source, library, kernel.sizes, tasks, kernel.work)
-            )
-        return loaded
+        return self._kernels.get(key) or self._kernels.put(key, self._load(kernel))
 
-    def link(self, commands: Sequence[LaunchCommand | JumpCommand]) -> _NativeProgram:
+    def _load(self, kernel: AnyKernel) -> _NativeKernel:
+        emitted = emit(kernel, self.target)
+        for name, source in emitted.routines.items():
+            if name not in self._routines:
+                self._routines.setdefault(name, jit.load(source, self.target, [name]))
+        imports = {name: self._routines[name][name] for name in emitted.routines}
+        is_tiny = kernel.work in range(_WORTH_OPTIMISING)
+        library = jit.load(emitted.source, self.target, ["kernel"], imports, optimise=not is_tiny)
+        source = "\n".join([emitted.source, *emitted.routines.values()])
+        return _NativeKernel(source, library, kernel.sizes, emitted.tasks, kernel.work)
+
+    def link(self, commands: Sequence[AnyCommand]) -> _NativeProgram:
         return _NativeProgram(self, commands)
 
 

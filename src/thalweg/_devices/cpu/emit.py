@@ -11,23 +11,30 @@ from thalweg._devices.cpu.llvm_text import module
 from thalweg._devices.cpu.loop_nest import LoopNest
 from thalweg._devices.cpu.merge_sort import MergeSort
 from thalweg._devices.cpu.points import KernelFunction
+from thalweg._devices.cpu.product_plan import plan_product
 from thalweg._devices.cpu.target import Target
-from thalweg._devices.cpu.tiled_product import plan_product
+from thalweg._devices.cpu.tiled_product import TiledProduct
 
 
 class Emitted(NamedTuple):
     source: str
+    # The modules of the shared routines that it calls, by name.
+    routines: dict[str, str]
     # How many independent pieces the kernel's work comes in.
     tasks: Size
 
 
+def _schedule(code: AnyKernel, target: Target) -> MergeSort | TiledProduct | LoopNest:
+    if isinstance(code, SortKernel):
+        return MergeSort(code)
+    plan = plan_product(code, target)
+    return LoopNest(code, target) if plan is None else TiledProduct(plan)
+
+
 def emit(code: AnyKernel, target: Target) -> Emitted:
-    schedule = (
-        MergeSort(code)
-        if isinstance(code, SortKernel)
-        else plan_product(code, target) or LoopNest(code, target)
-    )
+    schedule = _schedule(code, target)
     function = KernelFunction(code)
     schedule.emit(function)
     function.end()
-    return Emitted(module(function), schedule.tasks)
+    routines = {name: module(routine) for name, routine in function.routines.items()}
+    return Emitted(module(function), routines, schedule.tasks)

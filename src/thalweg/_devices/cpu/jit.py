@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -35,21 +35,21 @@ os.register_at_fork(
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, optimise: bool = True) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        target.cpu, target.features, opt=2 * optimise, reloc="pic", codemodel="small"
     )
 
 
-def optimised(source: str, target: Target) -> Any:
-    machine = _machine(target)
+def _prepared(source: str, target: Target, optimise: bool = True) -> Any:
+    machine = _machine(target, optimise)
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
-    for name in _PASSES:
+    for name in _PASSES if optimise else _PASSES[:1]:
         getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
     return module
@@ -57,17 +57,17 @@ def optimised(source: str, target: Target) -> Any:
 
 def assembly(source: str, target: Target) -> str:
     with _lock:
-        return str(_machine(target).emit_assembly(optimised(source, target)))
+        return str(_machine(target).emit_assembly(_prepared(source, target)))
 
 
-def object_code(source: str, target: Target) -> bytes:
-    recipe = f"{llvm.llvm_version_info} {_PASSES} {target}\n{source}"
+def object_code(source: str, target: Target, optimise: bool) -> bytes:
+    recipe = f"{llvm.llvm_version_info} {optimise and _PASSES} {target}\n{source}"
     key = hashlib.sha256(recipe.encode()).hexdigest()
     code = disk_cache.read(key)
     counters["kernels_built" if code is None else "kernels_from_disk"] += 1
     if code is None:
         with _lock:
-            code = bytes(_machine(target).emit_object(optimised(source, target)))
+            code = _machine(target, optimise).emit_object(_prepared(source, target, optimise))
         disk_cache.write(key, code)
     return code
 
@@ -77,13 +77,22 @@ def _linker(target: Target) -> Any:
     return llvm.create_lljit_compiler(_machine(target), use_jit_link=True, suppress_errors=True)
 
 
-def load(source: str, target: Target, names: Sequence[str]) -> Any:
+def load(
+    source: str,
+    target: Target,
+    names: Sequence[str],
+    imports: Mapping[str, int] | None = None,
+    *,
+    optimise: bool = True,
+) -> Any:
     """A table of the addresses of `names`. The code is unloaded when the table is dropped.
 
     A symbol that the process lacks raises an error here, rather than when the code runs.
     """
-    builder = llvm.JITLibraryBuilder().add_object_img(object_code(source, target))
+    builder = llvm.JITLibraryBuilder().add_object_img(object_code(source, target, optimise))
     builder.add_current_process()
+    for name, address in (imports or {}).items():
+        builder.import_symbol(name, address)
     for name in names:
         builder.export_symbol(name)
     with _lock:

@@ -136,6 +136,7 @@ class Variable:
 
 class Function:
     def __init__(self, name: str, returns: str, parameters: Sequence[str]) -> None:
+        self.name = name
         self.arguments = [Value(self, f"%arg{at}", kind) for at, kind in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
         self._header = f"define {returns} @{name}({', '.join(map(str, self.arguments))})"
@@ -227,6 +228,9 @@ class Function:
             f"llvm.{name}.{_mangled(first)}", first.scalar, first, *others, lanes=first.lanes
         )
 
+    def multiply_add(self, x: Value, y: Value, total: Value) -> Value:
+        return self.intrinsic("fmuladd", x, y, total) if x.is_float else x * y + total
+
     def any_lane(self, flags: Value) -> Value:
         return (
             self.call(f"llvm.vector.reduce.or.{_mangled(flags)}", "i1", flags)
@@ -287,6 +291,12 @@ class Function:
             else self.splat(mask, value.lanes)
         )
         return self.constant(_alignment(value.scalar), "i32"), active
+
+    def prefetch(self, address: Value) -> None:
+        """A hint to fetch into the second-level cache. Any address is allowed, and none is read."""
+        self.call(
+            "llvm.prefetch.p0", "void", address, *(self.constant(n, "i32") for n in (0, 2, 1))
+        )
 
     def read(self, array: Value, index: Any, scalar: str = "i64") -> Value:
         return self.load(self.offset(array, scalar, index), scalar)

@@ -75,7 +75,7 @@ class LoopNest:
     def emit(self, f: KernelFunction) -> None:
         if self.tasks == 0:
             return
-        with f.loop(f.first_task, f.last_task) as task:
+        with f.tasks(self.tasks) as task:
             point = f.origin
             ranges: dict[Symbol, tuple[Any, Any]] = {}
             if self.cut is not None:

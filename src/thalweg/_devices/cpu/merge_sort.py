@@ -15,7 +15,7 @@ class MergeSort:
 
     def emit(self, f: KernelFunction) -> None:
         length = f.origin.index(self._length)
-        with f.loop(f.first_task, f.last_task) as row:
+        with f.tasks(self.tasks) as row:
             keys, order, spare = (f.offset(buffer, "i64", row * length) for buffer in f.buffers)
             with f.loop(0, length) as at:
                 f.write(order, at, at)

@@ -3,32 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Kernel, Load
 from thalweg._core.program import AnyKernel
-from thalweg._core.symbolic import Quotient, Size, Symbol, bounds, stride, terms
+from thalweg._core.symbolic import Quotient, Size, Symbol, bounds, stride, symbols, terms
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Function, Value, Variable
 
+LINE_BYTES = 64
+KERNEL_PARAMETERS = ("ptr", "i64", "i64", "i64")
+
 
 class KernelFunction(Function):
-    """`i32 kernel(ptr arguments, i64 first, i64 last)`: runs some tasks, and says if it failed.
+    """`i32 kernel(arguments, first, last, thread)`: runs some tasks, and says if it failed.
 
     The arguments are the buffers' addresses, then the sizes.
     """
 
     def __init__(self, code: AnyKernel) -> None:
-        super().__init__("kernel", "i32", ["ptr", "i64", "i64"])
-        table, self.first_task, self.last_task = self.arguments
+        super().__init__("kernel", "i32", KERNEL_PARAMETERS)
+        table, self._first, self._last, _ = self.arguments
         self.buffers = [self.read(table, at, "ptr") for at in range(len(code.buffers))]
         sizes = {
             size: self.read(table, at) for at, size in enumerate(code.sizes, len(code.buffers))
         }
         self.origin = Point(self, sizes)
         self.has_failed = Variable(self.constant(False, "i1"))
+        self.routines: dict[str, Function] = {}
+
+    def tasks(self, count: Size) -> AbstractContextManager[Value]:
+        """A loop over this call's tasks. A caller that wants them all need not know their count."""
+        return self.loop(self._first, self.intrinsic("smin", self._last, self.origin.index(count)))
+
+    def call_routine(self, routine: Function, *arguments: Value) -> None:
+        self.routines[routine.name] = routine
+        self.call(routine.name, "void", *arguments)
 
     def end(self) -> None:
         self.close(self.has_failed.get().convert("zext", "i32"))
@@ -51,10 +63,28 @@ class Point:
         self.lanes = lanes
         self.mask = mask
         self.values: dict[Expr, Value] = {}
+        self._ahead: dict[Expr, Value] = {}
 
     def at(self, indices: Mapping[Symbol, Any]) -> Point:
         bound = {axis: self.function.matched(index)[0] for axis, index in indices.items()}
-        return Point(self.function, {**self.indices, **bound}, self.axis, self.lanes, self.mask)
+        moved = Point(self.function, {**self.indices, **bound}, self.axis, self.lanes, self.mask)
+        moved.values, moved._ahead = dict(self._ahead), self._ahead
+        return moved
+
+    def vector(self, axis: Symbol, start: Value, lanes: int, mask: Value | None = None) -> Point:
+        return Point(self.function, {**self.indices, axis: start}, axis, lanes, mask)
+
+    def compute_ahead(self, code: Kernel, axes: Sequence[Symbol]) -> None:
+        """Computes now what is the same for all values of `axes`, for the points `at` those."""
+        for expr in code.expressions:
+            used = {symbol for index in kernel.indices_of(expr) for symbol in symbols(index)}
+            is_ready = all(child in self._ahead for child in kernel.children(expr))
+            if is_ready and used.isdisjoint(axes) and not isinstance(expr, kernel.Reduce):
+                self._ahead[expr] = self[expr]
+
+    def prefetch(self, access: Load, further: Size) -> None:
+        f, scalar = self.function, arithmetic.memory_type(access.dtype)
+        f.prefetch(f.offset(f.buffers[access.buffer], scalar, self.index(access.index + further)))
 
     def unflattened(self, axes: Sequence[Symbol], position: Value) -> Point:
         """The point at `position` in row-major order over `axes`."""
@@ -84,12 +114,12 @@ class Point:
         end_of_whole = stop & -lanes
         if not isinstance(extent, int) or extent >= lanes:
             with f.loop(start, end_of_whole, lanes) as index:
-                yield Point(f, {**self.indices, axis: index}, axis, lanes)
+                yield self.vector(axis, index, lanes)
         if extent % lanes != 0:
             with f.when(end_of_whole < stop):
                 count = self.index(extent % lanes).convert("trunc", "i32")
                 mask = f.vector(range(lanes), "i32") < count
-                yield Point(f, {**self.indices, axis: end_of_whole}, axis, lanes, mask)
+                yield self.vector(axis, end_of_whole, lanes, mask)
 
     def index(self, size: Size, *, every_lane: bool = False) -> Value:
         """The index at the first lane, or a vector with its value at each."""

@@ -6,9 +6,10 @@ import ctypes
 import math
 import os
 import threading
+from functools import cached_property
 from pathlib import Path
 
-from thalweg._devices.cpu import machine
+from thalweg._devices.cpu import workers
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -17,13 +18,13 @@ def thread_count() -> int:
     """THALWEG_THREADS, or else as many processors as the process may use."""
     setting = os.environ.get("THALWEG_THREADS")
     if setting is not None:
-        if not setting.isdecimal() or not 1 <= int(setting) <= machine.MAX_THREADS:
+        if not setting.isdecimal() or not 1 <= int(setting) <= workers.MAX_THREADS:
             raise ValueError(
-                f"THALWEG_THREADS must be 1 to {machine.MAX_THREADS}, not {setting!r}."
+                f"THALWEG_THREADS must be 1 to {workers.MAX_THREADS}, not {setting!r}."
             )
         return int(setting)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [count or 1, machine.MAX_THREADS]
+    limits = [count or 1, workers.MAX_THREADS]
     if _CPU_QUOTA.exists():
         quota, period = _CPU_QUOTA.read_text().split()
         if quota != "max":
@@ -38,17 +39,22 @@ class Pool:
 
     @classmethod
     def request(cls, count: int) -> None:
-        if not 0 <= count <= machine.MAX_THREADS:
-            raise ValueError(f"The number of threads must be 0 to {machine.MAX_THREADS}: {count}.")
+        if not 0 <= count <= workers.MAX_THREADS:
+            raise ValueError(f"The number of threads must be 0 to {workers.MAX_THREADS}: {count}.")
         if cls._started_with not in (0, count or thread_count()):
             raise RuntimeError("The number of threads cannot change once compiled code has run.")
         cls.requested = count
 
     def __init__(self, worker_address: int) -> None:
-        self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(worker_address)
+        self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(worker_address)
         self._lock = threading.Lock()
         self._address = 0
         os.register_at_fork(after_in_child=self._forget)
+
+    @cached_property
+    def size(self) -> int:
+        Pool._started_with = Pool.requested or thread_count()
+        return Pool._started_with
 
     def _forget(self) -> None:
         """A forked child has none of the threads, and must not wake its parent's."""
@@ -63,12 +69,12 @@ class Pool:
         return self._address
 
     def _start(self) -> int:
-        state = (ctypes.c_int64 * machine.POOL_WORDS)()
+        state = (ctypes.c_int64 * (workers.QUEUES + self.size * workers.QUEUE_WORDS))()
         # Workers use the state until the process ends, so it is never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
-        state[machine.THREADS] = Pool._started_with = Pool.requested or thread_count()
-        state[machine.WAKE_READER], state[machine.WAKE_WRITER] = os.pipe()
+        state[workers.THREADS] = self.size
+        state[workers.WAKE_READER], state[workers.WAKE_WRITER] = os.pipe()
         address = ctypes.addressof(state)
-        for _ in range(state[machine.THREADS] - 1):
-            threading.Thread(target=self._work, args=[address], name="thalweg", daemon=True).start()
+        for number in range(1, self.size):
+            threading.Thread(None, self._work, "thalweg", (address, number), daemon=True).start()
         return address
