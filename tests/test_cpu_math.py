@@ -113,6 +113,8 @@ def test_one_emitter_writes_vector_code_for_each_target(target, instruction, mon
     compile_kernel = device.compile
     monkeypatch.setattr(device, "compile", lambda k: kernels.append(k) or compile_kernel(k))
     tf.explain(lambda x, w: tf.nn.softmax(tf.tanh(x @ w)), random(40, 50), random(50, 70))
-    listings = [jit.assembly(emit(k, TARGETS[target]).source, TARGETS[target]) for k in kernels]
-    assert re.search(instruction, listings[0])
+    emitted = [emit(kernel, TARGETS[target]) for kernel in kernels]
+    sources = [*emitted[0].routines.values(), *(each.source for each in emitted)]
+    listings = [jit.assembly(source, TARGETS[target]) for source in sources]
+    assert re.search(instruction, "".join(listings[: len(emitted[0].routines)]))
     assert not re.search(r"\b(call\w*|bl)\s+_*(exp|tanh)", "".join(listings))

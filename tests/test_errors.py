@@ -95,6 +95,8 @@ def test_ctrl_c_stops_a_compiled_loop(compiled):
             v.assign(tf.minimum(v + 1, 100))
 
     spin(tf.constant(3.0))
+    # A process that a shell starts in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         timer.start()

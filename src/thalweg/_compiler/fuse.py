@@ -73,7 +73,9 @@ def _joined(group: AnyTask, task: Task) -> Task | None:
     else:
         point = kernel.unflatten(position, extents)
     values = dict(zip(guest.axes, point, strict=True))
-    stored = {x.target.buffer: x.value for x in host.stores if x.target.buffer not in group.starts_from}
+    stored = {
+        x.target.buffer: x.value for x in host.stores if x.target.buffer not in group.starts_from
+    }
 
     def at_host_point(expr: Expr) -> Expr:
         expr = kernel.reindexed(expr, values)

@@ -62,7 +62,11 @@ def _reads(instruction: Instruction) -> list[Buffer]:
             return [source]
         case Task(starts_from=kept):
             # The copy before it has read the source. What the kernel keeps is its own result.
-            return [*kept, *(load.buffer for load in instruction.kernel.loads)] if kept else instruction.reads
+            return (
+                [*kept, *(load.buffer for load in instruction.kernel.loads)]
+                if kept
+                else instruction.reads
+            )
     return instruction.reads
 
 

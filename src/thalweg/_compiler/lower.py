@@ -214,12 +214,12 @@ class Lowering:
             start = {buffer: self.buffer(operands[0])} if lowered.starts_from_input else {}
             built = lowered.build(address)
             grows = formula.step.attrs.get("capacity")
-            region.tasks.append(
-                Task(built, self._label(), lowered.is_dense, start, grows, line)
-            )
+            region.tasks.append(Task(built, self._label(), lowered.is_dense, start, grows, line))
         else:
             rows = (product(buffer.dims[:-1]), buffer.dims[-1])
-            region.tasks.append(SortTask([self.buffer(operands[0])], [buffer, replace(buffer)], rows))
+            region.tasks.append(
+                SortTask([self.buffer(operands[0])], [buffer, replace(buffer)], rows)
+            )
         return buffer
 
     def _label(self) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ from functools import cache
 from itertools import accumulate
 
 from thalweg._compiler.blocks import Block, Loop, all_steps
-from thalweg._compiler.sequence import sequence
 from thalweg._compiler.flatten import Copy, Goto, Instruction, Label, flatten
 from thalweg._compiler.fuse import fuse
 from thalweg._compiler.in_place import coalesce
@@ -19,6 +18,7 @@ from thalweg._compiler.lower import Lowering
 from thalweg._compiler.memory import live_ranges
 from thalweg._compiler.prune import prune
 from thalweg._compiler.schedule import schedule
+from thalweg._compiler.sequence import sequence
 from thalweg._compiler.simplify import simplify
 from thalweg._compiler.steady import Form, extract_forms
 from thalweg._compiler.sweep import sweep

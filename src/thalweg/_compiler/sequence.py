@@ -64,6 +64,8 @@ class _Sequencer(Simplifier):
         self._loops: dict[Block, _Counted] = {}
         self._numbers = itertools.count()
         self._is_tidying = False
+        # Stacks of counters that earlier loops saved, with their values by row.
+        self._saved_counters: dict[int, Line] = {}
 
     def _is_invariant(self, tensor: Tensor) -> bool:
         return self.homes.get(id(tensor)) is not self.blocks[-1]
@@ -85,11 +87,19 @@ class _Sequencer(Simplifier):
         result = None
         if loop is not None and op is raw._Contract:
             result = self._hoisted(loop, *inputs, **attrs)
+        elif loop is not None and op is raw.GatherV2 and id(inputs[0]) in self._saved_counters:
+            result = self._recounted(loop, *inputs[:2])
         elif loop is not None and op in (raw.Less, raw.LessEqual):
             result = self._decided(loop, op, *inputs)
         elif loop is not None and op in (raw.AddV2, raw.Sub) and not self._is_tidying:
             result = self._tidied(loop, op, *inputs)
         return super().emit(op, inputs, attrs) if result is None else result
+
+    def _recounted(self, loop: _Counted, stack: Tensor, index: Tensor) -> Tensor | None:
+        rows = loop.lines.of(index)
+        if rows is None or not loop.covers(index, stack):
+            return None
+        return loop.value(self._saved_counters[id(stack)].after(rows), stack.dtype)
 
     def _tidied(self, loop: _Counted, op: Op, x: Tensor, y: Tensor) -> Tensor | None:
         """Equal counters are computed alike, and so only once."""
@@ -130,7 +140,9 @@ class _Sequencer(Simplifier):
         self.homes.update((id(x), loop.body) for x in (loop.counter, *step.parameters))
         old_body = step.blocks[1]
         starts = list(map(self.successor, step.operands))
-        producers = {id(s.outputs[0]): s for s in old_body.steps if isinstance(s, Step) and s.outputs}
+        producers = {
+            id(s.outputs[0]): s for s in old_body.steps if isinstance(s, Step) and s.outputs
+        }
         lines = find_lines(producers, starts, step.parameters, old_body.results).given
         with self.nested(loop.body):
             for parameter in step.parameters:
@@ -165,6 +177,9 @@ class _Sequencer(Simplifier):
                 _, index, row = step.operands
                 if step.attrs == {"axis": 0, "combine": None} and loop.covers(index, parameter):
                     entry[0] = self._blank(dims(start), start.dtype)
+                    if (line := loop.lines.of(row)) and (order := loop.lines.of(index)):
+                        # Either order of the rows is its own inverse.
+                        self._saved_counters[id(output)] = line.after(order)
                     found = self._row_of(loop, row)
                     if found is not None and found[1] is index:
                         afterwards.append((output, lambda whole=found[0]: whole))

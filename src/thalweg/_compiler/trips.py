@@ -1,4 +1,4 @@
-"""Finds the integers that move evenly from trip to trip of a loop, and so how many trips it makes."""
+"""Finds the integers that move evenly as a loop goes round, and so how many trips it makes."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ class Line(NamedTuple):
     def at(self, trip: Size) -> Size:
         return self.start + self.slope * trip
 
+    def after(self, inner: Line) -> Line:
+        return Line(self.at(inner.start), self.slope * inner.slope)
+
 
 class Lines:
     def __init__(self, producers: Mapping[int, Step], given: Mapping[int, Line]) -> None:
@@ -39,7 +42,9 @@ class Lines:
         step = self._producers.get(id(tensor))
         if id(tensor) in self.given or step is None:
             return self.given.get(id(tensor))
-        if step.op in (reserve, raw.Reshape) or (step.op is raw.Cast and tensor.dtype is dtypes.int64):
+        if step.op in (reserve, raw.Reshape) or (
+            step.op is raw.Cast and tensor.dtype is dtypes.int64
+        ):
             return self.of(step.operands[0], depth + 1)
         if step.op not in (raw.AddV2, raw.Sub):
             return None

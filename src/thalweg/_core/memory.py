@@ -1,4 +1,4 @@
-"""Aligned memory for large arrays. Fresh pages cost more to fault in than to fill, so it is reused."""
+"""Aligned memory for large arrays. It is reused, since fresh pages are slow to fault in."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lets compiled code read a caller's NumPy array where it lies. Whatever might keep it gets a copy."""
+"""Lets compiled code read a caller's NumPy array where it lies. What might keep it gets a copy."""
 
 from __future__ import annotations
 
@@ -30,4 +30,6 @@ def borrow(value: Any) -> Tensor:
 
 
 def owned(tensor: Any) -> Any:
-    return EagerTensor(copy_of(tensor._value), tensor.dtype) if type(tensor) is _Borrowed else tensor
+    return (
+        EagerTensor(copy_of(tensor._value), tensor.dtype) if type(tensor) is _Borrowed else tensor
+    )

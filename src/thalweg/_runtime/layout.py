@@ -52,7 +52,9 @@ class Layout:
 
     def _bound(self, command: Command) -> interface.AnyCommand:
         if isinstance(command, Jump):
-            return JumpCommand(command.target, self.places[command.unless] if command.unless else None)
+            return JumpCommand(
+                command.target, self.places[command.unless] if command.unless else None
+            )
         if isinstance(command, Launch):
             return self._launch(command, None)
         launches = [self._launch(launch, command.number.value) for launch in command.launches]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,12 +35,15 @@ class _Total:
 
 
 class Profile:
-    def __init__(self) -> None:
+    def __init__(self, ignored_kinds: Collection[str] = (), start: int = 0) -> None:
+        self._ignored_kinds, self._start = ignored_kinds, start
         self._totals: dict[Activity, _Total] = {}
         self._events: list[tuple[Activity, int, int, int]] = []
         self._lock = threading.Lock()
 
     def note(self, activity: Activity, start: int, stop: int) -> None:
+        if activity.kind in self._ignored_kinds or start < self._start:
+            return
         with self._lock:
             total = self._totals.setdefault(activity, _Total())
             total.calls += 1

@@ -16,9 +16,9 @@ from thalweg._core import kernel
 from thalweg._core.sizes import ceil_divide, exact
 from thalweg._core.symbolic import Size, stride
 from thalweg._devices.cpu import routines
+from thalweg._devices.cpu.epilogue import finish_tile
 from thalweg._devices.cpu.llvm_text import Value, Variable
 from thalweg._devices.cpu.points import LINE_BYTES, KernelFunction
-from thalweg._devices.cpu.epilogue import finish_tile
 from thalweg._devices.cpu.product_plan import ProductPlan
 
 _TABLE_LANES = 8
@@ -106,13 +106,17 @@ class _Task:
             numbers = self._span(self.group, plan.panels, plan.groups)
             with f.loop(*numbers) as number:
                 self.first = number * plan.panel.width
-                self.last = f.intrinsic("smin", self.first + plan.panel.width, self.size(plan.width))
+                self.last = f.intrinsic(
+                    "smin", self.first + plan.panel.width, self.size(plan.width)
+                )
                 self.right = self._right_at(self.first)
                 panel = self._panel(start, stop, key * self.size(plan.panels) + number)
                 ahead = self._ahead(start, stop)
                 with f.loop(self.first_tile, self.last_tile) as tile:
                     slot = (number - numbers[0]) * plan.most_tiles + (tile - self.first_tile)
-                    self._tile(tile, slot, (*panel, stop - start), start, ahead(tile - self.first_tile))
+                    self._tile(
+                        tile, slot, (*panel, stop - start), start, ahead(tile - self.first_tile)
+                    )
 
     def _list_rows(self) -> None:
         """A tile that overhangs the last row repeats that row, and its sums are never used."""
@@ -129,12 +133,21 @@ class _Task:
     def _pack_left(self, start: Value, stop: Value) -> None:
         plan, f, scratch = self.plan, self.f, self.scratch
         assert scratch.left is not None
-        origin = f.offset(f.buffers[plan.left.buffer], plan.panel.scalar, self._row_offset(self.top))
+        origin = f.offset(
+            f.buffers[plan.left.buffer], plan.panel.scalar, self._row_offset(self.top)
+        )
         with self._runs(plan.left_depth, start, stop) as (place, count, offset, step):
             source = f.offset(origin, plan.panel.scalar, offset)
             target = f.offset(scratch.left, plan.panel.scalar, place * scratch.line)
             lengths = self.bottom - self.top, f.constant(scratch.line)
-            f.call_routine(routines.copy_rows(plan.panel.scalar, plan.panel.lanes), source, step, count, target, *lengths)
+            f.call_routine(
+                routines.copy_rows(plan.panel.scalar, plan.panel.lanes),
+                source,
+                step,
+                count,
+                target,
+                *lengths,
+            )
 
     @contextmanager
     def _runs(self, index: Size, start: Value, stop: Value) -> Iterator[tuple[Value, ...]]:
@@ -227,7 +240,12 @@ class _Task:
         )
 
     def _tile(
-        self, tile: Value, slot: Value, panel: tuple[Value, ...], start: Value, ahead: tuple[Value, Value]
+        self,
+        tile: Value,
+        slot: Value,
+        panel: tuple[Value, ...],
+        start: Value,
+        ahead: tuple[Value, Value],
     ) -> None:
         plan, f, scratch = self.plan, self.f, self.scratch
         top, bottom = self._span(tile, plan.height, plan.tiles)
