@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEER := .venv-peer/bin/python
+OTHERS := .venv-others/bin/python
 SHARED ?= ../shared
 
 .PHONY: demo test lint package-test bench oracle conformance
@@ -20,9 +21,10 @@ lint: .venv/.tools
 package-test: .venv/.tools
 	PYTHON=$(BIN)/python tools/package_test.sh
 
-bench: .venv/.ready .venv-peer/.ready
+bench: .venv/.ready .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python benchmarks/run.py $(PEER) $(ARGS)
+	mkdir -p build
+	$(BIN)/python benchmarks/run.py $(PEER) $(OTHERS) --chart build/speed.svg $(ARGS)
 
 oracle: .venv-peer/.ready
 	$(PEER) tests/oracle/record.py $(ARGS)
@@ -41,4 +43,11 @@ oracle: .venv-peer/.ready
 .venv-peer/.ready:
 	$(PYTHON) -m venv .venv-peer
 	$(PEER) -m pip install -q tensorflow==2.21.0
+	touch $@
+
+# The other peers, which are also what Keras's own tests import.
+.venv-others/.ready:
+	$(PYTHON) -m venv .venv-others
+	$(OTHERS) -m pip install -q torch==2.13.0 keras==3.15.1 jax onnx onnxruntime grain \
+		pandas pillow pytest pytest-xdist scikit-learn scipy tensorboard
 	touch $@

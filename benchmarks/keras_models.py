@@ -63,3 +63,22 @@ def build(name, scale):
         elif weight.name == "beta":
             weight.assign(random.random(weight.shape, np.float32) / 4)
     return model, batch
+
+
+def direct_flops(model, batch, is_training):
+    """The arithmetic in the model's products, done directly. The data gets no gradient."""
+    total = 0
+    for layer in model.layers:
+        matrices = sum(np.prod(w.shape) for w in layer.weights if len(w.shape) > 1)
+        if not matrices:
+            continue
+        source = keras.tree.flatten(layer.input)[0]
+        places = np.prod((source if isinstance(layer, layers.LSTM) else layer.output).shape[1:-1])
+        products = places * matrices
+        if isinstance(layer, layers.MultiHeadAttention):
+            products += 2 * places**2 * source.shape[-1]
+        total += products * (3 if is_training else 1)
+        if is_training and total == 3 * products:
+            first = [w for w in layer.weights if len(w.shape) > 1][:-1] or [layer.kernel]
+            total -= places * sum(np.prod(w.shape) for w in first)
+    return int(2 * batch * total)

@@ -1,8 +1,7 @@
-"""Times Thalweg beside TensorFlow. The contestants take turns, so that drift affects all alike."""
+"""Times Thalweg beside its peers. The contestants take turns, so that drift affects all alike."""
 
 import argparse
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -12,83 +11,118 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-WORKER = str(Path(__file__).with_name("worker.py"))
-WORKLOADS = {"mlp": "MLP, batch 128", "cnn": "CNN, batch 64"}
-FIRST_MATMUL = "import {} as tf; tf.matmul(tf.ones((8, 8)), tf.ones((8, 8))).numpy()"
+import numpy as np
+from report import OURS, chart, tables
+from workloads import STANDARD, TRAINING, steps
+
+HERE = Path(__file__).parent
+# Each engine's Keras back end. The last three use Keras only to describe the model.
+ENGINES = {
+    OURS: "tensorflow",
+    "TensorFlow": "tensorflow",
+    "XLA": "tensorflow",
+    "JAX": "jax",
+    "PyTorch": "numpy",
+    "Inductor": "numpy",
+    "ONNX Runtime": "numpy",
+}
+WITHOUT_AVX512 = {
+    "THALWEG_CPU": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
+CHECKED_STEPS = 3
+ROUND_SECONDS = 0.4
 
 
-def ask(worker, log):
-    worker.stdin.write("\n")
-    worker.stdin.flush()
-    answer = worker.stdout.readline()
-    if not answer:
-        log.seek(0)
-        sys.exit(f"{' '.join(worker.args)} failed:\n{log.read()}")
-    # Lets the contestant's threads go to sleep before the next one starts.
-    time.sleep(0.2)
-    return json.loads(answer)
-
-
-def time_training(workload, peer, rounds):
-    commands = {
-        "Thalweg": [sys.executable, "-m", "thalweg", "run", WORKER, workload, "plain"],
-        "TensorFlow": [peer, WORKER, workload, "plain"],
-        "TensorFlow, jit_compile": [peer, WORKER, workload, "jit"],
-    }
-    with ExitStack() as stack:
-        log = stack.enter_context(tempfile.TemporaryFile("w+"))
-        environment = os.environ | {
-            "THALWEG_CACHE": stack.enter_context(tempfile.TemporaryDirectory())
-        }
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "text": True}
-        workers, reports = {}, {}
-        for name, command in commands.items():
-            workers[name] = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
-            reports[name] = [ask(workers[name], log)]
-        for _ in range(rounds):
-            for name, worker in workers.items():
-                reports[name].append(ask(worker, log))
-    return reports
-
-
-def report_training(workload, reports):
-    losses = [runs[0]["loss"] for runs in reports.values()]
-    if not math.isclose(min(losses), max(losses), rel_tol=1e-3):
-        sys.exit(f"The losses after one epoch of the {workload} disagree: {losses}")
-    for name, (first, *rest) in reports.items():
-        steps = [run["step_ms"] for run in rest]
-        print(
-            f"| {WORKLOADS[workload]} | {name} | {statistics.median(steps):.2f} "
-            f"| {min(steps):.2f} to {max(steps):.2f} | {first['seconds']:.1f} "
-            f"| {rest[-1]['peak_mb']:.0f} | {first['loss']:.4f} |",
-            flush=True,
+class Worker:
+    def __init__(self, stack, engine, workload, options, environment):
+        python = options.tensorflow if engine in ("TensorFlow", "XLA") else options.others
+        command = [sys.executable, "-m", "thalweg", "run"] if engine == OURS else [python]
+        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        process = subprocess.Popen(
+            [*command, str(HERE / "worker.py"), engine, workload, str(options.scale)],
+            env=os.environ | environment | {"KERAS_BACKEND": ENGINES[engine]},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            text=True,
         )
+        self.process = stack.enter_context(process)
+
+    def ask(self, count):
+        print(count, file=self.process.stdin, flush=True)
+        for line in self.process.stdout:
+            if line.startswith("report "):
+                # Lets the contestant's threads go to sleep before the next one starts.
+                time.sleep(0.1)
+                return json.loads(line.removeprefix("report "))
+        self.log.seek(0)
+        sys.exit(f"{' '.join(self.process.args)} failed:\n{self.log.read()[-3000:]}")
 
 
-def time_start(peer, rounds):
-    commands = {"Thalweg": (sys.executable, "thalweg"), "TensorFlow": (peer, "tensorflow")}
-    seconds = {name: [] for name in commands}
-    for _ in range(rounds):
-        for name, (python, package) in commands.items():
-            start = time.perf_counter()
-            subprocess.run(
-                [python, "-c", FIRST_MATMUL.format(package)], check=True, capture_output=True
-            )
-            seconds[name].append(time.perf_counter() - start)
-    ours, theirs = map(statistics.median, seconds.values())
-    print(f"\nStart, import and first matmul: Thalweg {ours:.3f} s, TensorFlow {theirs:.2f} s")
+def contest(workload, options):
+    """For each engine: its first call, its time for a step, its memory and its result."""
+    engines = [e for e in options.engines if e != "ONNX Runtime" or workload not in TRAINING]
+    with ExitStack() as stack:
+        environment = {"THALWEG_CACHE": stack.enter_context(tempfile.TemporaryDirectory())}
+        environment |= WITHOUT_AVX512 if options.avx2 else {}
+        workers, figures, counts = {}, {}, {}
+        for engine in engines:
+            worker = workers[engine] = Worker(stack, engine, workload, options, environment)
+            first, checked = worker.ask(1), worker.ask(CHECKED_STEPS)
+            figures[engine] = {"first": first["seconds"], "result": checked["result"], "steps": []}
+            # A round of `fit` is long enough to hide what each call of it costs.
+            enough = max(round(ROUND_SECONDS / worker.ask(CHECKED_STEPS)["seconds"]), 2)
+            counts[engine] = steps(workload) if workload in TRAINING else enough
+            worker.ask(counts[engine])
+        for _ in range(options.rounds):
+            for engine, worker in workers.items():
+                answer = worker.ask(counts[engine])
+                figures[engine]["steps"].append(answer["seconds"])
+                figures[engine]["peak_mb"] = answer["peak_mb"]
+        again = Worker(stack, OURS, workload, options, environment)
+        figures[OURS] |= {"warm": again.ask(1)["seconds"], "flops": again.ask(0)["flops"]}
+    for engine, own in figures.items():
+        own["step"] = statistics.median(own["steps"])
+        if not np.allclose(own["result"], figures[OURS]["result"], rtol=2e-3, atol=1e-7):
+            sys.exit(f"{engine} and {OURS} give different results for {workload}.")
+    return figures
+
+
+def small_figures(options):
+    """The machine's limits, an eager op, and starting up."""
+    pythons = {"thalweg": sys.executable, "tensorflow": options.tensorflow, "torch": options.others}
+    found = {}
+    for package, python in pythons.items():
+        command = [python, str(HERE / "small.py"), package]
+        environment = os.environ | (WITHOUT_AVX512 if options.avx2 else {})
+        output = subprocess.run(command, check=True, capture_output=True, env=environment).stdout
+        found[package] = json.loads(output)
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", help="the Python of an environment that has TensorFlow")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("tensorflow", help="the Python of an environment that has TensorFlow")
+    parser.add_argument("others", help="the same for JAX, PyTorch and ONNX Runtime")
+    parser.add_argument("--workloads", nargs="+", default=STANDARD, help="or Keras applications")
+    parser.add_argument("--engines", nargs="+", default=ENGINES, choices=ENGINES)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    parser.add_argument("--avx2", action="store_true", help="switch AVX-512 off")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     options = parser.parse_args()
-    print("| Workload | Engine | ms a step | Range | First epoch, s | Peak MB | Loss |")
-    print("|---|---|---|---|---|---|---|")
-    for workload in WORKLOADS:
-        report_training(workload, time_training(workload, options.peer, options.rounds))
-    time_start(options.peer, options.rounds)
+    options.engines = list(dict.fromkeys([OURS, "TensorFlow", *options.engines]))
+    results = {}
+    for workload in options.workloads:
+        results[workload] = contest(workload, options)
+        times = (f"{e} {1000 * own['step']:.2f}" for e, own in results[workload].items())
+        print(f"{workload}: {', '.join(times)}", file=sys.stderr)
+    print(tables(results, small_figures(options)))
+    if options.chart:
+        options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

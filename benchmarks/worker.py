@@ -7,7 +7,7 @@ import sys
 import time
 
 import numpy as np
-from keras_models import build
+from keras_models import build, direct_flops
 from workloads import TRAINING, steps
 
 
@@ -83,6 +83,14 @@ def main(engine, workload, scale):
     y = random.integers(0, 10, rows)
     for line in sys.stdin:
         count = int(line)
+        if not count:
+            floats = x[:batch].size
+            print(
+                "report",
+                json.dumps({"flops": [direct_flops(model, batch, is_training), floats]}),
+                flush=True,
+            )
+            continue
         start = time.perf_counter()
         if is_training:
             result = run(x[: count * batch], y[: count * batch], batch)

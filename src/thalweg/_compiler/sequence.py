@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from thalweg._compiler.blocks import Block, Branch, Loop, Step, all_steps, fresh
@@ -35,6 +36,10 @@ def _size(tensor: Tensor) -> int:
     return example(product(dims(tensor)))
 
 
+def _added(start: Tensor, total: Callable[[], Tensor]) -> Tensor:
+    return start + total()
+
+
 class _Counted:
     """The loop being rewritten."""
 
@@ -52,7 +57,7 @@ class _Counted:
         return dims(stack)[0] == self.trips and self.lines.of(index) in orders
 
     def value(self, line: Line, dtype: DType) -> Tensor:
-        counter = cast(self.counter, dtype)
+        counter: Any = cast(self.counter, dtype)
         if line == Line(0, 1) or not line.slope:
             return counter if line.slope else convert(line.start, dtype)
         return line.start - counter if line.slope == -1 else counter * line.slope + line.start
@@ -167,7 +172,8 @@ class _Sequencer(Simplifier):
         uses = Counter(id(x) for step in all_steps(loop.body) for x in step.operands)
         uses.update(id(x) for block in blocks for x in block.results)
         stacks: dict[tuple[int, int], Tensor] = {}
-        sums, afterwards = [], []
+        sums = []
+        afterwards: list[tuple[Tensor, Callable[[], Tensor]]] = []
         for entry in list(loop.carried):
             start, parameter, end, output = entry
             step = self.producers.get(id(end))
@@ -182,7 +188,7 @@ class _Sequencer(Simplifier):
                         self._saved_counters[id(output)] = line.after(order)
                     found = self._row_of(loop, row)
                     if found is not None and found[1] is index:
-                        afterwards.append((output, lambda whole=found[0]: whole))
+                        afterwards.append((output, partial(raw.Identity, found[0])))
             elif step.op is raw.AddV2 and any(x is parameter for x in step.operands):
                 term = next(x for x in step.operands if x is not parameter)
                 if uses[id(term)] == 1 and dims(term) == dims(parameter):
@@ -192,8 +198,8 @@ class _Sequencer(Simplifier):
                 step = self._made_by(term, op)
                 total = step and sink(loop, step, stacks)
                 if total:
-                    afterwards.append((output, lambda start=start, total=total: start + total()))
-        return afterwards  # type: ignore[return-value]
+                    afterwards.append((output, partial(_added, start, total)))
+        return afterwards
 
     def _blank(self, shape: tuple[Size, ...], dtype: DType) -> Tensor:
         """Rows that the loop is sure to write need no first value."""

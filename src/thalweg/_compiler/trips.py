@@ -48,7 +48,8 @@ class Lines:
             return self.of(step.operands[0], depth + 1)
         if step.op not in (raw.AddV2, raw.Sub):
             return None
-        return self.combined(*step.operands, 1 if step.op is raw.AddV2 else -1, depth + 1)
+        x, y = step.operands
+        return self.combined(x, y, 1 if step.op is raw.AddV2 else -1, depth + 1)
 
     def combined(self, x: Tensor, y: Tensor, sign: int, depth: int = 0) -> Line | None:
         """The line of `x + sign * y`."""

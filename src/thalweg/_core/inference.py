@@ -10,6 +10,7 @@ import numpy as np
 from thalweg._core.context import Context, entered
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic, OpError
+from thalweg._core.quick import silently
 from thalweg._core.registry import MAX_STATIC_ELEMENTS, Op
 from thalweg._core.sizes import UNKNOWN, Dims, less, product
 from thalweg._core.symbolic import Polynomial
@@ -61,8 +62,9 @@ def _partial_shape(op: Op, inputs: Sequence[Any]) -> Dims | None:
 
 def run_reference(op: Op, arguments: Sequence[Any], attrs: dict[str, Any], dtype: DType) -> Array:
     """A primitive's result by NumPy, from arrays and static values."""
-    with np.errstate(all="ignore"):
-        return np.asarray(op.function(*op.group(arguments), **attrs), dtype._numpy)
+    context = silently()
+    value = context.run(op.function, *op.group(arguments), **attrs)
+    return context.run(np.asarray, value, dtype._numpy)
 
 
 def _is_small(dims: Dims | None) -> bool:

@@ -90,6 +90,7 @@ class Op:
         self.cost = cost
         self.multiple = count is not None or isinstance(returns, tuple)
         self.elementwise = False
+        self.quick: Rule | None = None
         self.is_differentiable = True
         self.shape_rule: Rule | None = None
         self.partial_shape_rule: Rule | None = None
@@ -192,6 +193,8 @@ class Op:
 
     def __call__(self, *arguments: Any, **attrs: Any) -> Any:
         """Converts the arguments, so that Python values take the dtype of the tensors."""
+        if self.quick is not None and not attrs and (result := self.quick(*arguments)) is not None:
+            return result
         if self.many is not None:
             at = self.parameters.index(self.many)
             arguments = (*arguments[:at], *arguments[at], *arguments[at + 1 :])

@@ -19,6 +19,8 @@ from thalweg._ops.elementwise import conjugate, dim_of, shape_of, unbroadcast
 @primitive("_Contract", types=NUMBERS, cost=2)
 def contract_op(a: Array, b: Array, *, left: str, right: str, result: str) -> Any:
     """An einsum of two operands, in which each label occurs once in at least two places."""
+    if (left, right, result) == ("ik", "kj", "ij"):
+        return a @ b
     size = dict(zip(left + right, a.shape + b.shape, strict=True))
     batch = [label for label in result if label in left and label in right]
     rows = [label for label in left if label not in right]

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from thalweg._core import dtypes, kernel
+from thalweg._core.quick import quick_form
 from thalweg._core.registry import Call, Op, Rule, raw
 from thalweg._core.sizes import UNKNOWN, Dims, broadcast
 from thalweg._core.symbolic import Size
@@ -19,6 +20,7 @@ def elementwise(name: str, *, cost: int = 1, **options: Any) -> Callable[[Rule],
     def define(reference: Rule) -> Op:
         op = Op(name, "primitive", reference, cost=cost, **options)
         op.elementwise = True
+        op.quick = quick_form(op)
         op.shape(lambda *inputs, **attrs: broadcast(*map(dims, inputs)))
         op.lowering(partial(_lower, name))
         return op

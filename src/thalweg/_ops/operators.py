@@ -13,6 +13,7 @@ from thalweg._core.errors import NotDense
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Operators, Tensor
+from thalweg._ops.arithmetic import add, divide, multiply, subtract
 from thalweg._ops.casting import cast
 
 Binary = Callable[[Any, Any], Any]
@@ -130,10 +131,12 @@ def _by_name(name: str) -> Callable[..., Tensor]:
     return lambda *operands: getattr(raw, name)(*operands)
 
 
-def _deferring(function: Binary) -> Binary:
+def _deferring(function: Binary, quick: Binary | None) -> Binary:
     """Leaves a ragged or sparse right operand to its own reflected operator."""
 
     def operator(self: Any, other: Any) -> Any:
+        if quick is not None and (result := quick(self, other)) is not None:
+            return result
         try:
             return function(self, other)
         except NotDense:
@@ -175,8 +178,9 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "invert": _logical_or_bitwise("LogicalNot", "Invert"),
     "getitem": _get_item,
 }
+_QUICK = {"add": add.quick, "sub": subtract.quick, "mul": multiply.quick, "truediv": divide.quick}
 for _name, _function in (_ARITHMETIC | _COMPARISONS).items():
-    setattr(Operators, f"__{_name}__", _deferring(_function))
+    setattr(Operators, f"__{_name}__", _deferring(_function, _QUICK.get(_name)))
 for _name, _function in _ARITHMETIC.items():
     setattr(Operators, f"__r{_name}__", _reflected(_function))
 for _name, _function in _OTHERS.items():

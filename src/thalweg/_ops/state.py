@@ -24,6 +24,8 @@ class Storage:
     """What a variable's handle points to."""
 
     def __init__(self, array: Array, variable: Any, *, trainable: bool) -> None:
+        # Those who keep hold of `array` between calls. Each has a `forget` method.
+        self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.variable = weakref.ref(variable)
         self.array = array
         self.trainable = trainable
@@ -31,9 +33,23 @@ class Storage:
         self.is_shared = True
         self.lock = threading.RLock()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_news = name in ("array", "is_shared") and getattr(self, name, None) is not value
+        super().__setattr__(name, value)
+        if is_news:
+            self._tell_readers()
+
+    def _tell_readers(self) -> None:
+        if self.readers:
+            readers, self.readers = self.readers, weakref.WeakSet()
+            for reader in readers:
+                reader.forget()
+
     def writable(self) -> Array:
         """The array, to be written in place. It is copied first if anything else can see it."""
-        if not self._is_sole_owner():
+        self._tell_readers()
+        # A weak reference is from a packed form, which lasts as long as the array.
+        if not self._is_sole_owner() or weakref.getweakrefcount(self.array):
             self.array = self.array.copy()
         return self.array
 

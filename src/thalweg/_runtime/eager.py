@@ -9,12 +9,11 @@ from thalweg._core.context import Context, entered, state
 from thalweg._core.errors import OpError, ResourceExhaustedError, locate
 from thalweg._core.graph import Graph, out_of_scope, subgraphs
 from thalweg._core.inference import results, run_reference
+from thalweg._core.quick import SMALL
 from thalweg._core.registry import Op
 from thalweg._core.source import user_source
 from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor
-
-# An op on fewer elements than this is never worth a look.
-_SMALL = 1 << 14
+from thalweg._ops.control import call
 
 
 class EagerContext(Context):
@@ -24,6 +23,9 @@ class EagerContext(Context):
         self._may_compile = may_compile
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        if op is call and SymbolicTensor not in map(type, inputs):
+            # This spares a look at each of a model's variables.
+            return list(map(_distinct, self.call(attrs["f"], inputs)))
         elements = 0
         for value in inputs:
             if isinstance(value, EagerTensor):
@@ -33,7 +35,7 @@ class EagerContext(Context):
         try:
             shared = op.check_types(inputs)
             inputs = op.resolve(inputs)
-            if elements >= _SMALL and self._may_compile and op.kind != "host" and not op.stateful:
+            if elements >= SMALL and self._may_compile and op.kind != "host" and not op.stateful:
                 return _run_large(op, inputs, attrs)
             if op.kind == "primitive":
                 return [_run_primitive(op, inputs, attrs, shared)]

@@ -76,8 +76,8 @@ class Forms:
         self._forms = [
             (form, _recipe(form), [places[id(x)] for x in form.sources]) for form in forms
         ]
-        self.places = sorted({at for *_, own in self._forms for at in own})
-        self._latest: tuple[list[int] | None, list[_Made]] = None if forms else [], []
+        self.places = {at for *_, own in self._forms for at in own}
+        self._in_use: list[_Made] = []
         self._watched: dict[int, Callable[[], Any]] = dict.fromkeys(watched, lambda: None)
         self._calls = 0
         self._changes: Counter[int] = Counter()
@@ -85,19 +85,13 @@ class Forms:
         # Arguments that turned out to be steady, or not to be, against what was compiled.
         self.surprises: dict[int, bool] = {}
 
-    def current(self, arguments: Sequence[Array]) -> list[Array] | None:
-        """The forms, unless some have to be made."""
+    def observe(self, arguments: Sequence[Array]) -> None:
         self._calls += 1
         for at, previous in self._watched.items():
             self._repeats[at] = self._repeats[at] + 1 if previous() is arguments[at] else 0
             self._watched[at] = weakref.ref(arguments[at])
             if self._repeats[at] >= _PATIENCE:
                 self.surprises[at] = True
-        identities, made = self._latest
-        if identities != [id(arguments[at]) for at in self.places]:
-            return None
-        arrays = [array for each in made if (array := each.array) is not None]
-        return arrays if len(arrays) == len(made) else None
 
     def make(self, arguments: Sequence[Array], copy: Callable[[Array], Array]) -> list[Array]:
         """`copy` puts an array in the device's memory."""
@@ -116,7 +110,7 @@ class Forms:
                 each = _made[key] = _Made(array, sources + [x for x in constants if x is not None])
             made.append(each)
             arrays.append(array)
-        self._latest = [id(arguments[at]) for at in self.places], made
+        self._in_use = made
         self._changes.update(changed)
         for at in changed:
             if self._changes[at] >= max(_PATIENCE, self._calls / 4):

@@ -44,20 +44,13 @@ def read_arguments(sources: Sequence[tuple[int, Role]], values: Values) -> Argum
     sizes: list[int] = []
     arrays: list[Array] = []
     storages: dict[int, int] = {}
-    variable = Role.VARIABLE
     for place, (source, role) in enumerate(sources):
         tensor: Any = values[source]
-        if role is variable:
+        if role is Role.VARIABLE:
             storage = tensor._value[()]
             # One variable passed twice is one resource.
-            if (first := storages.setdefault(id(storage), place)) != place:
-                structure.append(~first)
-                continue
-            # This is `layout`, written out because a model has hundreds of variables.
-            array = storage.array
-            sizes += array.shape
-            arrays.append(array)
-            structure.append(array.ndim)
+            first = storages.setdefault(id(storage), place)
+            structure.append(layout(storage.array, sizes, arrays) if first == place else ~first)
         elif role is Role.ARRAY:
             structure.append(layout(tensor._value, sizes, arrays))
         elif role is Role.SIZES:

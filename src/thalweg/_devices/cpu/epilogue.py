@@ -53,4 +53,4 @@ def _prefetch_next_tile(plan: ProductPlan, vector: Point) -> None:
     for access in places.values() if plan.rows else ():
         step = stride(access.index, plan.rows[-1])
         if step not in (None, 0) and stride(access.index, plan.column) == 1:
-            vector.prefetch(access, step * plan.tile_height)  # type: ignore[operator]
+            vector.prefetch(access, step * plan.tile_height)

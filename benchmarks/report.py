@@ -1,0 +1,89 @@
+"""Tables in Markdown, and a chart in SVG."""
+
+from statistics import geometric_mean
+
+OURS = "Thalweg"
+COLOURS = ["#0b7a75", "#f28e2b", "#f7c08a", "#b07aa1", "#e15759", "#f1a7a8", "#76a5d1"]
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def engines_in(results):
+    return list(dict.fromkeys(engine for figures in results.values() for engine in figures))
+
+
+def speed(results, machine):
+    engines, rows, ratios = engines_in(results), [], []
+    for workload, figures in results.items():
+        ours = figures[OURS]["step"]
+        best = min(own["step"] for engine, own in figures.items() if engine != OURS)
+        ratios.append((figures["TensorFlow"]["step"] / ours, best / ours))
+        flops, floats = figures[OURS]["flops"]
+        limit = max(flops / machine["flops"], floats / machine["copied_floats"])
+        times = [f"{1000 * figures[e]['step']:.1f}" if e in figures else "" for e in engines]
+        rows.append([workload, *times, *(f"{x:.2f}" for x in ratios[-1]), f"{limit / ours:.0%}"])
+    means = [f"**{geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True)]
+    rows.append(["Geometric mean", *[""] * len(engines), *means, ""])
+    return table(["ms a step", *engines, "vs TensorFlow", "vs best peer", "Of the limit"], rows)
+
+
+def costs(results):
+    peers = [engine for engine in ("TensorFlow", "XLA") if engine in engines_in(results)]
+    header = ["", "First call, s", "With a warm cache", *peers, "Peak MB", "TensorFlow"]
+    rows = []
+    for workload, figures in results.items():
+        firsts = (
+            figures[OURS]["first"],
+            figures[OURS]["warm"],
+            *(figures[e]["first"] for e in peers),
+        )
+        peaks = figures[OURS]["peak_mb"], figures["TensorFlow"]["peak_mb"]
+        rows.append([workload, *(f"{x:.2f}" for x in firsts), *(f"{x:.0f}" for x in peaks)])
+    return table(header, rows)
+
+
+def overheads(small):
+    rows = [["Import and a first matmul, s", *(f"{own['start']:.2f}" for own in small.values())]]
+    for op in small["thalweg"]["ops"]:
+        rows.append([f"`{op}`, µs", *(f"{1e6 * own['ops'][op]:.1f}" for own in small.values())])
+    return table(["Eager, on 8 by 8", OURS, "TensorFlow", "PyTorch"], rows)
+
+
+def tables(results, small):
+    machine = small["thalweg"]
+    limits = (
+        f"The limit is {machine['flops'] / 1e9:.0f} GFLOP/s for products, "
+        f"or copying the input at {4 * machine['copied_floats'] / 1e9:.0f} GB/s."
+    )
+    return "\n\n".join([speed(results, machine), limits, costs(results), overheads(small)])
+
+
+def chart(results):
+    """One group of bars for each workload, as multiples of TensorFlow's speed."""
+    engines, shapes, y = engines_in(results), [], 34
+    speeds = {
+        workload: {e: figures["TensorFlow"]["step"] / own["step"] for e, own in figures.items()}
+        for workload, figures in results.items()
+    }
+    unit = 420 / max(max(row.values()) for row in speeds.values())
+    for workload, row in speeds.items():
+        shapes.append(f'<text x="8" y="{y + 10}" font-weight="bold">{workload}</text>')
+        for engine, ratio in row.items():
+            colour, width = COLOURS[engines.index(engine)], round(ratio * unit)
+            shapes.append(f'<rect x="120" y="{y}" width="{width}" height="11" fill="{colour}"/>')
+            shapes.append(f'<text x="{124 + width}" y="{y + 10}">{ratio:.1f} {engine}</text>')
+            y += 13
+        y += 10
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 670 {y}" width="670"'
+    return "\n".join(
+        [
+            f'{start} font-family="sans-serif" font-size="11">',
+            f'<rect width="670" height="{y}" fill="white"/>',
+            '<text x="8" y="18" font-size="14">Speed, as a multiple of TensorFlow\'s</text>',
+            *shapes,
+            "</svg>\n",
+        ]
+    )

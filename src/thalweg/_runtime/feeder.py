@@ -1,0 +1,161 @@
+"""Gathers one call's arrays for a cluster, while its variables are locked.
+
+A model has hundreds of variables, and merely visiting them costs as much as a small model's
+kernels. So the last call's arrays are kept, until a variable reports that its own is replaced.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from thalweg._core.cache import BoundedCache
+from thalweg._core.graph import Values
+from thalweg._core.symbolic import Symbol
+from thalweg._core.tensor import Array, Tensor, unwrap
+from thalweg._ops.state import Storage
+from thalweg._runtime.forms import Forms
+from thalweg._runtime.launcher import Launcher
+from thalweg._runtime.signature import Arguments, Matcher, Role, read_arguments
+
+_REMEMBERED_SIZES = 256
+# The outputs, or False if a check failed, or None if the arguments do not fit.
+Result = list[Array] | bool | None
+
+
+class _Call(NamedTuple):
+    lasting: list[Tensor]
+    shapes: list[tuple[int, ...]]
+    sizes: dict[Symbol, int]
+    arrays: list[Array]
+    written: list[Storage]
+
+
+class _Locks:
+    """The locks of some variables, which must be given in the order of their ids."""
+
+    def __init__(self, storages: Sequence[Storage]) -> None:
+        self._wanted = storages
+        self._held: list[Storage] = []
+
+    def __enter__(self) -> _Locks:
+        try:
+            for storage in self._wanted:
+                storage.lock.acquire()
+                self._held.append(storage)
+        except BaseException:
+            self.keep_only(())
+            raise
+        return self
+
+    def keep_only(self, storages: Collection[Storage]) -> None:
+        held, self._held = self._held, [storage for storage in self._held if storage in storages]
+        for storage in held:
+            if storage not in storages:
+                storage.lock.release()
+
+    def __exit__(self, *error: object) -> None:
+        self.keep_only(())
+
+
+class Feeder:
+    """
+    Args:
+        places: For each source that is one array, its place among the arrays.
+        written: The sources that are variables which the program writes.
+    """
+
+    def __init__(
+        self,
+        matcher: Matcher,
+        places: Mapping[int, int],
+        written: Sequence[int],
+        forms: Forms,
+        launcher: Launcher,
+    ) -> None:
+        self._matcher, self._places, self._written = matcher, places, written
+        self._forms, self._launcher = forms, launcher
+        self._bindings: BoundedCache[dict[Symbol, int]] = BoundedCache(_REMEMBERED_SIZES)
+        roles = dict(matcher.sources)
+        self._variables = [source for source, role in roles.items() if role is Role.VARIABLE]
+        converted = [source for source, at in places.items() if at in forms.places]
+        self._converted = [source for source in converted if roles[source] is Role.VARIABLE]
+        self._lasting = list(dict.fromkeys(self._variables + converted))
+        self._passing = [x for x in roles if roles[x] is Role.ARRAY and x not in converted]
+        self._can_remember = {Role.LIST, Role.SIZES}.isdisjoint(roles.values())
+        self._last: _Call | None = None
+
+    def forget(self) -> None:
+        self._last = None
+
+    def fits(self, values: Values) -> bool:
+        return self._bind(read_arguments(self._matcher.sources, values)) is not None
+
+    def run(self, values: Values) -> Result:
+        last = self._last
+        if last is not None:
+            with _Locks(last.written):
+                result = self._run_again(last, values)
+            if result is not None:
+                return result
+        storages = [unwrap(values[source]) for source in self._variables]
+        with _Locks(sorted(storages, key=id)) as locks:
+            return self._run_anew(values, locks)
+
+    def _run_again(self, last: _Call, values: Values) -> Result:
+        lasting = map(values.__getitem__, self._lasting)
+        if last is not self._last or not all(map(operator.is_, lasting, last.lasting)):
+            return None
+        arrays = last.arrays.copy()
+        for source, shape in zip(self._passing, last.shapes, strict=True):
+            array: Array = values[source]._value  # type: ignore[assignment]
+            if array.shape != shape:
+                return None
+            arrays[self._places[source]] = array
+        return self._launch(arrays, last.sizes)
+
+    def _run_anew(self, values: Values, locks: _Locks) -> Result:
+        arguments = read_arguments(self._matcher.sources, values)
+        sizes = self._bind(arguments)
+        if sizes is None:
+            return None
+        arrays = arguments.arrays
+        written: list[Storage] = [unwrap(values[source]) for source in self._written]
+        for storage, source in zip(written, self._written, strict=True):
+            if storage.is_shared:
+                storage.array = self._launcher.private_copy(storage.array)
+                storage.is_shared, arrays[self._places[source]] = False, storage.array
+        for source in self._converted:
+            unwrap(values[source]).is_shared = True
+        arrays += self._forms.make(arrays, self._launcher.private_copy)
+        if self._can_remember:
+            self._remember(values, sizes, arrays, written)
+        locks.keep_only(set(written))
+        return self._launch(arrays, sizes)
+
+    def _remember(
+        self, values: Values, sizes: dict[Symbol, int], arrays: list[Array], written: list[Storage]
+    ) -> None:
+        passing = {self._places[source]: None for source in self._passing}
+        kept = [None if at in passing else array for at, array in enumerate(arrays)]
+        lasting = [values[source] for source in self._lasting]
+        shapes = [arrays[at].shape for at in passing]
+        for source in self._variables:
+            unwrap(values[source]).readers.add(self)
+        self._last = _Call(lasting, shapes, sizes, kept, sorted(written, key=id))  # type: ignore[arg-type]
+
+    def _launch(self, arrays: list[Array], sizes: dict[Symbol, int]) -> Result:
+        self._forms.observe(arrays)
+        outputs = self._launcher.run(arrays, sizes)
+        return False if outputs is None else outputs
+
+    def _bind(self, arguments: Arguments) -> dict[Symbol, int] | None:
+        if arguments.structure != self._matcher.structure:
+            return None
+        bound = self._bindings.get(arguments.sizes)
+        if bound is None:
+            bound = self._matcher.bind(arguments.sizes)
+            if bound is not None:
+                self._bindings.put(arguments.sizes, bound)
+        return bound
