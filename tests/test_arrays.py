@@ -208,3 +208,13 @@ def test_placement_is_logged_only_on_request(capsys):
         tf.debugging.set_log_device_placement(False)
     tf.square(2.0)
     assert capsys.readouterr().out == f"Executing op Square in device {tf.constant(0).device}\n"
+
+
+def test_counted_segments_leave_the_identity_where_empty(tier):
+    def function(x):
+        ops = tf.raw_ops.SegmentProdV2, tf.raw_ops.SegmentMaxV2
+        return [op(data=x, segment_ids=[0, 0, 2], num_segments=3) for op in ops]
+
+    x = np.int32([2, 3, 4])
+    wanted = [np.int32([6, 1, 4]), np.int32([3, tf.int32.min, 4])]
+    assert_close(with_unknown_sizes(function, x)(x), wanted)

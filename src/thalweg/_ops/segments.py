@@ -143,3 +143,21 @@ _sorted("Prod", NUMBERS, segment_prod, _product_gradient)
 _sorted("Mean", NUMBERS, _mean, _mean_gradient)
 _sorted("Max", REALS, _zero_where_empty(segment_max), _extreme_gradient)
 _sorted("Min", REALS, _zero_where_empty(segment_min), _extreme_gradient)
+
+
+def _counted(name: str, unsorted: Op) -> None:
+    """With the number of segments given, the order of the ids no longer matters."""
+
+    @composite(f"Segment{name}V2", own=_IDS, static=("num_segments",), types=unsorted.types)
+    def op(data: Tensor, segment_ids: Tensor, num_segments: Dim) -> Tensor:
+        _sorted_shape(data, segment_ids)
+        require_in_range("segment_ids", segment_ids, num_segments)
+        return unsorted(data, segment_ids, num_segments)
+
+    op.gradient_rule = unsorted.gradient_rule
+
+
+_counted("Sum", segment_sum)
+_counted("Prod", segment_prod)
+_counted("Max", segment_max)
+_counted("Min", segment_min)
