@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -106,6 +107,20 @@ def test_cheap_elements_are_made_without_a_thread(monkeypatch):
     threads = []
     list(Dataset.range(60).map(calling(lambda x: threads.append(threading.get_ident())), 2))
     assert set(threads[40:]) == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("is_cheap_alone", [False, True])
+def test_threads_are_given_up_if_only_they_make_elements_slow(is_cheap_alone, monkeypatch):
+    consumer, threads, clock = threading.get_ident(), [], threading.local()
+
+    def work(x):
+        threads.append(threading.get_ident())
+        clock.now = getattr(clock, "now", 0) + (threads[-1] != consumer or not is_cheap_alone)
+
+    fake = SimpleNamespace(perf_counter=lambda: getattr(clock, "now", 0), monotonic=time.monotonic)
+    monkeypatch.setattr("thalweg._data.threads.time", fake)
+    list(Dataset.range(120).map(calling(work), 2))
+    assert threads[80:].count(consumer) == (40 if is_cheap_alone else 0)
 
 
 def test_a_seeded_random_map_gives_the_same_bits_with_any_number_of_threads():

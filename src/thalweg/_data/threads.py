@@ -15,8 +15,9 @@ from typing import Any, NamedTuple, Self
 from thalweg._data.stage import AUTOTUNE, END, Items, at_least
 
 # Waking a thread and passing it the interpreter's lock costs a good part of this.
-_WORTH_A_THREAD_SECONDS = 3e-4
+_WORTH_A_THREAD_SECONDS = 5e-4
 _MOST_VOTES = 24
+_FIRST_TRIAL = 64
 _IDLE_SECONDS = 1.0
 # An element may never arrive, so closing waits only this long for those under way.
 _CLOSING_SECONDS = 1.0
@@ -37,24 +38,40 @@ def parallelism(num_parallel_calls: Any) -> int:
 class Pace:
     """Whether a stage's recent elements were slow enough to repay a thread.
 
-    They vote, since a mean would long remember one compilation. Results never depend on this.
+    They vote, since a mean would long remember one compilation. On a thread, even a cheap element
+    may be slow, because it waits for the interpreter's lock. So ever more rarely, one is made on
+    the consumer's thread as a trial. Results never depend on any of this.
     """
 
     def __init__(self) -> None:
         self._votes = _MOST_VOTES
-        self.is_slow = True
+        self._is_slow = self._last_was_slow = True
+        self._count, self._next_trial = 0, _FIRST_TRIAL
+
+    @property
+    def wants_threads(self) -> bool:
+        return self._is_slow and self._count < self._next_trial
 
     def timed(self, work: Callable[..., Any], *arguments: Any) -> Any:
         start = time.perf_counter()
         result = work(*arguments)
-        if time.perf_counter() - start > _WORTH_A_THREAD_SECONDS:
+        self._last_was_slow = time.perf_counter() - start > _WORTH_A_THREAD_SECONDS
+        self._count += 1
+        if self._last_was_slow:
             self._votes = min(self._votes + 1, _MOST_VOTES)
-            self.is_slow |= self._votes > _MOST_VOTES // 4
+            self._is_slow |= self._votes > _MOST_VOTES // 4
         elif self._votes > 0:
             self._votes -= 1
         else:
-            self.is_slow = False
+            self._is_slow = False
         return result
+
+    def end_trial(self) -> None:
+        """Called after the consumer's own thread has made an element."""
+        if self._count >= self._next_trial:
+            self._next_trial = 2 * self._count
+            if not self._last_was_slow:
+                self._votes, self._is_slow = 0, False
 
 
 class Workers:
@@ -153,7 +170,9 @@ class Ahead:
         self._unclaimed: deque[queue.SimpleQueue[Any]] = deque()
 
     def fill(self) -> None:
-        while self._pace.is_slow and len(self._pending) < self._depth and not self._is_exhausted:
+        while self._pace.wants_threads and len(self._pending) < self._depth:
+            if self._is_exhausted:
+                return
             self._pending.append(queue.SimpleQueue())
             self._unclaimed.append(self._pending[-1])
             self._workers.submit(self._work)
@@ -185,7 +204,11 @@ class Ahead:
 
     def __next__(self) -> Any:
         self.fill()
-        result = self._pending.popleft().get() if self._pending else self._finish(self._read())
+        if self._pending:
+            result = self._pending.popleft().get()
+        else:
+            result = self._finish(self._read())
+            self._pace.end_trial()
         if result is END:
             raise StopIteration
         if type(result) is _Crash:
