@@ -271,3 +271,15 @@ def test_dynamic_shapes():
     assert shape.static_lengths() == tf.shape(tf.ones(shape)).static_lengths() == [2, (1, 2), 3]
     assert shape[:2].static_lengths() == [2, (1, 2)]
     assert tf.function(tf.zeros)(shape[:2]).to_list() == [[0], [0, 0]]
+
+
+def test_a_declared_row_length_is_checked():
+    padded = tf.function(Ragged.to_tensor, [tf.RaggedTensorSpec([None, 2], ragged_rank=1)])
+    assert padded(tf.ragged.constant([[1.0, 2]])).shape == (1, 2)
+    with pytest.raises(Invalid, match="Every row along axis 1"):
+        padded(VALUES["x"])
+
+
+def test_mapping_may_not_change_the_number_of_values():
+    with pytest.raises(Invalid, match="one result for each"):
+        tf.function(lambda x: tf.ragged.map_flat_values(lambda v: v[1:], x))(VALUES["x"])

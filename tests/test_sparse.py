@@ -174,3 +174,17 @@ def test_sampled_products():
     dense = VALUES["dense"]
     result = tf.sparse.sampled_addmm([[0, 1]], [4.0], [2, 2], dense, tf.transpose(dense), 0.5, 2)
     assert result[1].numpy().tolist() == [66]
+
+
+def test_positions_that_overflow_are_refused():
+    x = tf.SparseTensor([[2**39, 1]], [1], [2**40, 2**40])
+    for function in (tf.sparse.to_dense, lambda x: tf.sparse.reshape(x, [2**41, 2**39])):
+        with pytest.raises(Invalid, match="too many elements"):
+            function(x)
+
+
+def test_raw_ops_take_lists_and_name_their_results():
+    result = tf.raw_ops.SparseReorder(
+        input_indices=[[1], [0]], input_values=[7, 8], input_shape=[2]
+    )
+    assert result.output_values.numpy().tolist() == [8, 7]

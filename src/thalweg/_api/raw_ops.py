@@ -38,6 +38,16 @@ _RESULT_NAMES = {
     "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",
     "nmsed_boxes nmsed_scores nmsed_classes valid_detections": "CombinedNonMaxSuppression",
     "out idx": "ListDiff",
+    "output_indices output_values": "SparseReorder SparseSparseMaximum SparseSparseMinimum",
+    "output_indices output_shape": "SparseReshape",
+    "output_indices output_values output_shape": """
+        SparseSlice SparseReduceSumSparse SparseReduceMaxSparse""",
+    "output_indices output_values empty_row_indicator reverse_index_map": "SparseFillEmptyRows",
+    "sum_indices sum_values sum_shape": "SparseAdd",
+    "result_indices result_values result_shape": """
+        DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation""",
+    "rt_nested_splits rt_dense_values": "RaggedRange",
+    "sparse_indices sparse_values sparse_dense_shape": "RaggedTensorToSparse",
     "y idx": "Unique UniqueV2",
     "y idx count": "UniqueWithCounts UniqueWithCountsV2",
 }

@@ -81,6 +81,8 @@ class Op:
         self.defaults = function.__kwdefaults__ or {}
         self.types = types
         self.own = own or {}
+        # Python values take the dtype of an input that allows just one.
+        self._only_dtypes = {n: next(iter(d)) for n, d in self.own.items() if d and len(d) == 1}
         self.static = static
         self.many = many
         self.returns = returns
@@ -206,7 +208,7 @@ class Op:
             if name in self.static:
                 inputs[position] = _static_argument(value)
             elif name in self.own:
-                inputs[position] = convert(value)
+                inputs[position] = convert(value, hint=self._only_dtypes.get(name))
             elif isinstance(value, Tensor) or first_tensor(value) is not None:
                 inputs[position] = convert(value)
                 shared = shared or inputs[position].dtype

@@ -35,6 +35,10 @@ class TypeSpec(TraceType):
         """A value of this type, made of the next of `components`. It applies no op."""
         raise NotImplementedError
 
+    def _cast(self, value: Any) -> Any:
+        """A compatible composite as a value of this type."""
+        return self._from_components(iter(value._components()))
+
     def _example(self) -> Any:
         """A value of this type that holds no data, and belongs to no graph."""
         return self._from_components(map(SymbolicTensor, self._component_specs()))

@@ -143,7 +143,7 @@ def conformed(value: Any, specs: Any, name: str) -> Any:
         if not specs.is_compatible_with(value):
             raise TypeError(f"The argument `{name}` is {value!r}, and does not match {specs}.")
         is_spec = isinstance(value, TypeSpec)
-        return specs if is_spec else specs._from_components(iter(value._components()))
+        return specs if is_spec else specs._cast(value)
     if not nest.is_nested(specs):
         return value
     is_alike = nest.is_nested(value) and nest.outline(value)[1] == nest.outline(specs)[1]

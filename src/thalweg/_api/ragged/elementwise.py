@@ -10,10 +10,12 @@ from typing import Any
 from thalweg._api.exports import EXPORTS, export, overload
 from thalweg._core import nest
 from thalweg._core.errors import refuse
+from thalweg._core.registry import raw
+from thalweg._ops.index_math import ensure
 from thalweg._structures.base import Structure
-from thalweg._structures.ragged import RaggedTensor
+from thalweg._structures.ragged import RaggedTensor, as_ragged_or_dense
 from thalweg._structures.ragged.broadcast import broadcast_flat, elementwise
-from thalweg._structures.ragged.tensor import Value, assembled, flat, partitions
+from thalweg._structures.ragged.tensor import Value, assembled, flat, partitions, row_count
 
 
 @export("ragged.map_flat_values")
@@ -30,7 +32,11 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Value:
         for ours, theirs in zip(partitions(found[0]), partitions(other), strict=True):
             ours._ensure_same(theirs, "The ragged arguments must have the same row lengths.")
     args, kwargs = nest.map_structure(flat, (args, kwargs))
-    return found[0].with_flat_values(op(*args, **kwargs))
+    values = as_ragged_or_dense(op(*args, **kwargs))
+    result = found[0].with_flat_values(values)
+    is_whole = raw.Equal(row_count(values), row_count(found[0].flat_values))
+    ensure(is_whole, "`op` must give one result for each of the flat values.")
+    return result
 
 
 def has_ragged(*values: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core.dtypes import INDICES, int64
+from thalweg._core.dtypes import INDICES, float64, int64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, composite, host, raw
 from thalweg._core.sizes import UNKNOWN, Dims, exact, merge, show
@@ -71,8 +71,14 @@ def strides(shape: Tensor) -> Tensor:
     return raw.Cumprod(shape, 0, exclusive=True, reverse=True)
 
 
+def require_countable(shape: Tensor) -> None:
+    fits = raw.Prod(cast(shape, float64), 0) < 2.0**63
+    require(fits, lambda: f"the shape {show(np.asarray(shape))} has too many elements for int64.")
+
+
 def flat_positions(indices: Tensor, shape: Tensor) -> Tensor:
     require_inside(indices, shape)
+    require_countable(shape)
     return raw.Sum(indices * strides(shape), 1)
 
 

@@ -16,6 +16,7 @@ from thalweg._ops.sparse.entries import (
     entry_dims,
     flat_positions,
     index_inputs,
+    require_countable,
     sorted_entries,
     strides,
 )
@@ -23,6 +24,7 @@ from thalweg._ops.sparse.entries import (
 
 @composite("SparseReshape", types={int64}, returns=(int64, int64))
 def reshape(input_indices: Tensor, input_shape: Tensor, new_shape: Tensor) -> list[Tensor]:
+    require_countable(raw.Abs(new_shape))
     total, is_missing = raw.Prod(input_shape, 0), raw.Equal(new_shape, -1)
     given = raw.Prod(raw.SelectV2(is_missing, 1, new_shape), 0)
     shape = raw.SelectV2(is_missing, total // raw.Maximum(given, 1), new_shape)

@@ -12,7 +12,7 @@ from thalweg._core.errors import refuse
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, Tensor, TensorLike
-from thalweg._ops.index_math import lengths_to_splits
+from thalweg._ops.index_math import ensure, lengths_to_splits
 from thalweg._structures.ragged.partition import RowPartition, splits_dtype
 from thalweg._structures.ragged.rows import raised
 from thalweg._structures.ragged.tensor import (
@@ -24,7 +24,7 @@ from thalweg._structures.ragged.tensor import (
     partitions,
     row_count,
 )
-from thalweg._tracing.specs import TensorSpec, TypeSpec, row_shape
+from thalweg._tracing.specs import TensorSpec, TypeSpec, components, row_shape
 
 
 class RaggedTensorSpec(TypeSpec):
@@ -89,10 +89,19 @@ class RaggedTensorSpec(TypeSpec):
         return [Spec(self.dtype, as_dims(values)), *splits]
 
     def _from_components(self, components: Iterator[Tensor]) -> Value:
-        components = map(convert, components)
-        values = next(components)
+        parts = map(convert, components)
+        values = next(parts)
         axes = range(1, self.ragged_rank + 1)
-        return assembled(values, [RowPartition(next(components), self._shape[at]) for at in axes])
+        return assembled(values, [RowPartition(next(parts), self._shape[at]) for at in axes])
+
+    def _cast(self, value: Any) -> Value:
+        """An axis to which this type gives a size may still be ragged in the value."""
+        for axis, rows in enumerate(partitions(value), 1):
+            size = self._shape[axis]
+            if size not in (None, rows.static_uniform_row_length):
+                message = f"Every row along axis {axis} must have the size that {self} gives it."
+                ensure(raw.Equal(rows.row_lengths(), size), message)
+        return self._from_components(iter(components(value)))
 
     def _like(self, shape: TensorShape, ragged_rank: int) -> RaggedTensorSpec:
         return RaggedTensorSpec(shape, self.dtype, ragged_rank, self.row_splits_dtype)
@@ -111,6 +120,7 @@ class RaggedTensorSpec(TypeSpec):
         fits = value.dtype is self.dtype and self._shape.is_compatible_with(value.shape)
         if not fits or len(partitions(value)) != self.ragged_rank:
             raise ValueError(f"{value!r} does not match {self}.")
+        value = self._cast(value)
         count = raw.ExpandDims(row_count(value, self.row_splits_dtype), 0)
         nested = [rows.with_dtype(self.row_splits_dtype) for rows in partitions(value)]
         return [flat(value), count, *(rows.row_lengths() for rows in nested)]
