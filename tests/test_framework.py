@@ -158,3 +158,12 @@ def test_what_is_left_out_names_its_alternative(name, advice):
         namespace = getattr(namespace, part)
     with pytest.raises(NotImplementedError, match=f"tf.{name} .*{advice}"):
         getattr(namespace, last)
+
+
+def test_namespaces_can_be_imported_by_their_usual_paths():
+    import tensorflow.compat.v1 as old
+    import tensorflow.compat.v2 as new
+    from tensorflow.keras.preprocessing.sequence import pad_sequences
+
+    assert old is v1 and new is tf and tf.__name__ == "thalweg"
+    assert pad_sequences([[1], [2, 3]]).tolist() == [[0, 1], [2, 3]]

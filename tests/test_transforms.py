@@ -6,11 +6,12 @@ import weakref
 import numpy as np
 import pytest
 from helpers import assert_close, random, with_unknown_sizes
-from op_cases import table, values_and_gradients, weighted_total
+from op_cases import FAMILIES, table, values_and_gradients, weighted_total
 
 import thalweg as tf
 
 CASES = table("core", "SMOOTH") | table("loops", "SMOOTH")
+EVERY_CASE = {name: case for each in FAMILIES for name, case in table(each, "SMOOTH").items()}
 ForwardAccumulator = tf.autodiff.ForwardAccumulator
 
 
@@ -24,9 +25,9 @@ def by_rows(function, *stacks):
     return [None if ys[0] is None else tf.stack(ys) for ys in zip(*rows, strict=True)]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*CASES, "linalg.eigvalsh"])
 def test_vectorised_values_and_gradients_equal_those_of_each_row(name):
-    function, *arrays = CASES[name]
+    function, *arrays = EVERY_CASE[name]
     stacks = [np.stack([x, x * 0.9 if x.dtype.kind in "fc" else x]) for x in arrays]
 
     def for_one(*row):
@@ -36,9 +37,9 @@ def test_vectorised_values_and_gradients_equal_those_of_each_row(name):
     assert_close(found, by_rows(for_one, *stacks), 5)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "loops.py_function"])
+@pytest.mark.parametrize("name", sorted(EVERY_CASE.keys() - {"loops.py_function"}))
 def test_forward_mode_agrees_with_reverse_mode(name):
-    function, *arrays = CASES[name]
+    function, *arrays = EVERY_CASE[name]
     tensors = list(map(tf.constant, arrays))
     sources = [x for x in tensors if x.dtype.is_floating]
     tangents = [random(*x.shape, dtype=x.dtype.name, seed=3) for x in sources]

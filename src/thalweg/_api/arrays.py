@@ -207,7 +207,8 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: Any = None) 
     # A mark where each element's copies end, summed up, gives the element for each place.
     total = raw.Sum(counts, 0)
     marks = raw.UnsortedSegmentSum(raw.OnesLike(counts), raw.Cumsum(counts, 0), total + 1)
-    return raw.GatherV2(x, raw.Cumsum(marks, 0)[:-1], at)
+    # Through the reshape, the gradient is a tensor and not IndexedSlices, as in TensorFlow.
+    return raw.GatherV2(raw.Reshape(x, raw.Shape(x)), raw.Cumsum(marks, 0)[:-1], at)
 
 
 @export("roll")

@@ -42,6 +42,24 @@ def reset_default_graph() -> None:
         raise AssertionError("tf.reset_default_graph() cannot clear a graph that is being traced.")
 
 
+@export("compat.v1.enable_eager_execution")
+def enable_eager_execution(
+    config: Any = None, device_policy: Any = None, execution_mode: Any = None
+) -> None:
+    """It is always on."""
+    refuse(
+        "tf.compat.v1.enable_eager_execution",
+        config=config,
+        device_policy=device_policy,
+        execution_mode=execution_mode,
+    )
+
+
+@export("compat.v1.set_random_seed", "compat.v1.random.set_random_seed")
+def set_random_seed(seed: int | None) -> None:
+    EXPORTS["random.set_seed"](seed)
+
+
 @export("compat.v1.placeholder")
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
     graph = state.context

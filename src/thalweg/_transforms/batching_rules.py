@@ -129,7 +129,12 @@ def if_elementwise(batch: Batch) -> list[Tensor]:
 
 def _on_last_axes(batch: Batch, data: Sequence[int] | None = None) -> list[Tensor]:
     """The op takes any leading axes as a batch already."""
-    return batch.run(batch.operands(range(len(batch.inputs)) if data is None else data))
+    outputs = batch.run(batch.operands(range(len(batch.inputs)) if data is None else data))
+    # A result that was not asked for, such as the eigenvectors, is an empty vector.
+    return [
+        repeated(y, batch.count) if y._dims == row._dims == (0,) else y
+        for y, row in zip(outputs, batch.node.outputs, strict=True)
+    ]
 
 
 def _on_first_axes(batch: Batch, data: Sequence[int]) -> list[Tensor]:

@@ -17,6 +17,11 @@ from thalweg._ops.state import value_of
 from thalweg._transforms.sources import UnconnectedGradients, gradients_like, source_tensors
 
 
+def _any_gradient(tensor: Tensor) -> Tensor:
+    """A rule that scales or takes logarithms for accuracy is not smooth at zero, so this is one."""
+    return raw.ZerosLike(tensor) if tensor.dtype is dtypes.variant else raw.OnesLike(tensor)
+
+
 class _Tangents(Tape):
     """Gives each call's results their tangents as it is made, and keeps no call.
 
@@ -67,7 +72,7 @@ class _Tangents(Tape):
         # Recorders further out see this work, and so can differentiate a tangent again.
         outer, rule = state.tapes[: state.tapes.index(self)], Tape()
         with entered(state.context):
-            stand_ins = {id(output): raw.ZerosLike(output) for output in outputs}
+            stand_ins = {id(output): _any_gradient(output) for output in outputs}
         for stand_in in stand_ins.values():
             rule.watch(stand_in)
         with entered(state.context, (*outer, rule)):
