@@ -8,7 +8,7 @@ from thalweg._api.exports import EXPORTS, export
 from thalweg._core import dtypes, nest
 from thalweg._core.context import state
 from thalweg._core.convert import convert
-from thalweg._core.errors import invalid
+from thalweg._core.errors import invalid, refuse
 from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._core.shapes import Dimension, TensorShape, as_dims

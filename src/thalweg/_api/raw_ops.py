@@ -22,7 +22,18 @@ _TYPE_ATTRIBUTES = {"dtype", "out_idx", "out_type", "output_type", "index_type"}
 _HINTS = {"name", "use_cudnn_on_gpu", "use_locking", "validate_indices"}
 
 _RESULT_NAMES = {
+    "audio sample_rate": "DecodeWav",
+    "e v": "Eig SelfAdjointEigV2",
+    "indices values shape": "StringSplit StringSplitV2",
     "loss backprop": "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits",
+    "lu p": "Lu",
+    "out idx": "ListDiff",
+    "output argmax": "MaxPoolWithArgmax",
+    "q r": "Qr",
+    "s u v": "Svd",
+    "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",
+    "selected_indices valid_outputs": "NonMaxSuppressionV4",
+    "sign log_abs_determinant": "LogMatrixDeterminant",
     "r0 r1": "BroadcastGradientArgs",
     "values indices": "TopKV2 ApproxTopK",
     "key counter": "StatelessRandomGetKeyCounter",

@@ -228,6 +228,12 @@ def _matmul(batch: Batch) -> list[Tensor]:
     return _einsum(batch, f"{left},{right}->ij")
 
 
+def _bias_add(batch: Batch) -> list[Tensor]:
+    if batch.attrs["data_format"].startswith("NC"):
+        return _with_one_batch_axis(batch, [0])
+    return [batch.inputs[0] + batch.aligned(1, batch.row_rank(0))]
+
+
 def _bias_gradient(batch: Batch) -> list[Tensor]:
     axes = list(range(1, batch.row_rank(0) + 1))
     del axes[1 if batch.attrs["data_format"].startswith("NC") else -1]
@@ -283,17 +289,18 @@ RULES: dict[str, Rule] = {
     **_for("AddN Cross MatrixSolve", _on_last_axes),
     **_for("MatrixSetDiagV3", _on_last_axes, data=[0, 1]),
     **_for(
-        """Bitcast Cholesky Eig FFT FFT2D IFFT IFFT2D IRFFT LogMatrixDeterminant LogSoftmax Lu
-        MatrixBandPart MatrixDeterminant MatrixDiagPartV3 MatrixDiagV3 MatrixInverse Qr RFFT
-        SelfAdjointEigV2 Softmax Svd TopKV2""",
+        """Bitcast Cholesky Eig FFT FFT2D FFT3D HSVToRGB IFFT IFFT2D IFFT3D IRFFT IRFFT2D
+        LogMatrixDeterminant LogSoftmax Lu MatrixBandPart MatrixDeterminant MatrixDiagPartV3
+        MatrixDiagV3 MatrixInverse MatrixSquareRoot Qr RFFT RFFT2D RGBToHSV SelfAdjointEigV2 Softmax
+        Svd TopKV2""",
         _on_last_axes,
         data=[0],
     ),
     **_for("ScatterNd", _on_first_axes, data=[1]),
     **_for("TensorScatterAdd TensorScatterSub TensorScatterUpdate", _on_first_axes, data=[0, 2]),
     **_for(
-        """AvgPool AvgPool3D BiasAdd Conv2D Conv3D DepthToSpace DepthwiseConv2dNative MaxPool
-        MaxPool3D ResizeBilinear ResizeNearestNeighbor SpaceToDepth""",
+        """AvgPool AvgPool3D Conv2D Conv3D DepthToSpace DepthwiseConv2dNative
+        ExtractImagePatches LRN MaxPool MaxPool3D ResizeBilinear ResizeNearestNeighbor SpaceToDepth""",
         _with_one_batch_axis,
         data=[0],
     ),
@@ -311,7 +318,8 @@ RULES: dict[str, Rule] = {
         sizes=0,
     ),
     **_for(
-        "All Any ArgMax ArgMin Cumprod Cumsum ExpandDims Max Mean Min Prod ReverseV2 Sum",
+        """All Any ArgMax ArgMin Cumprod Cumsum CumulativeLogsumexp EuclideanNorm ExpandDims Max
+        Mean Min Prod ReverseV2 Sum""",
         _with_axis_input,
         at=1,
     ),
@@ -326,8 +334,11 @@ RULES: dict[str, Rule] = {
     **_for("StridedSliceGrad", _with_entry_per_axis, entries=[-1, 0, -1, 1], data=4),
     **_for("BroadcastTo", _broadcast_to, data=0, shape=1),
     **_for("Fill", _broadcast_to, data=1, shape=0),
-    **_for("UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin", _segments),
+    **_for(
+        "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd", _segments
+    ),
     "Assert": lambda batch: batch.run(batch.inputs),
+    "BiasAdd": _bias_add,
     "BiasAddGrad": _bias_gradient,
     "Einsum": _einsum,
     "EnsureShape": _ensure_shape,
