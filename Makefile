@@ -26,6 +26,9 @@ bench: .venv/.ready .venv-peer/.ready .venv-others/.ready
 	mkdir -p build
 	$(BIN)/python benchmarks/run.py $(PEER) $(OTHERS) --chart build/speed.svg $(ARGS)
 
+conformance: .venv/.tools .venv-peer/.ready .venv-others/.ready
+	$(BIN)/python tools/conformance.py $(SHARED) $(PEER) $(OTHERS) $(ARGS)
+
 oracle: .venv-peer/.ready
 	$(PEER) tests/oracle/record.py $(ARGS)
 
@@ -46,8 +49,8 @@ oracle: .venv-peer/.ready
 	touch $@
 
 # The other peers, which are also what Keras's own tests import.
-.venv-others/.ready:
+.venv-others/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-others
 	$(OTHERS) -m pip install -q torch==2.13.0 keras==3.15.1 jax onnx onnxruntime grain \
-		pandas pillow pytest pytest-xdist scikit-learn scipy tensorboard
+		pandas pytest scikit-learn scipy tensorboard -e .
 	touch $@

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from thalweg._api.exports import EXPORTS, export, namespace
+from thalweg._api.exports import export, namespace
 from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
-    audio experimental.dtensor
-    estimator feature_column io.gfile lite lookup profiler.experimental queue
-    saved_model.experimental signal summary tpu train
+    estimator experimental.dtensor feature_column lite saved_model.experimental summary tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
 _CLASSES = """
@@ -73,5 +71,6 @@ for _path in [
     *(f"compat.v1.{name}" for name in _VERSION_1_NAMESPACES.split()),
 ]:
     namespace(_path)
-for _path in set(_CLASSES.split()) - EXPORTS.keys():
-    export(_path)(type(_path.rpartition(".")[2], (), {"__init__": _refusal(_path)}))
+for _path in _CLASSES.split():
+    _members = {"__init__": _refusal(_path), "_is_unbuilt": True}
+    export(_path)(type(_path.rpartition(".")[2], (), _members))

@@ -1,0 +1,141 @@
+"""Runs the checks that live outside the project, and says which of them it could not find."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+import names
+
+ROOT = Path(__file__).parents[1]
+KERAS = "keras==3.15.1"
+KERAS_FOLDERS = "layers ops losses metrics optimizers trainers models callbacks saving".split()
+THALWEG = ["-m", "thalweg", "run"]
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
+
+
+def run(*command, cwd, log=None, **environment):
+    """Shows the command's output, or keeps it in a log."""
+    settings = os.environ | {"PYTHONPATH": str(ROOT / "src")} | environment
+    finished = subprocess.run(command, cwd=cwd, env=settings, capture_output=log is not None)
+    if log is not None:
+        log.write_bytes(finished.stdout + finished.stderr)
+
+
+def cases(folder, options):
+    run(sys.executable, *THALWEG, *PYTEST, "--tb=line", folder, cwd=options.work)
+
+
+def docstrings(runner, options):
+    recorded = options.work / "docs.pickle"
+    if not recorded.exists():
+        run(options.tensorflow, runner, "record", recorded, cwd=options.work)
+    run(sys.executable, *THALWEG, runner, "check", recorded, cwd=options.work)
+
+
+def outcomes(report):
+    """Each test that was not skipped, and whether it passed."""
+    if not report.exists():
+        sys.exit(f"The tests ended without a report. See {report.with_suffix('.log')}.")
+    found = {}
+    for case in ElementTree.parse(report).iter("testcase"):
+        module, _, owner = case.get("classname").rpartition(".")
+        name = f"{module.replace('.', '/')}.py::{owner}::{case.get('name')}"
+        tags = {child.tag for child in case}
+        if "skipped" not in tags:
+            found[name] = not tags & {"failure", "error"}
+    return found
+
+
+def keras(conftest, options):
+    suite = options.work / "suite"
+    if not suite.exists():
+        install = ["-m", "pip", "install", "-q", "--no-deps", "--target", suite, KERAS]
+        subprocess.run([options.others, *install], check=True)
+    shutil.copyfile(conftest, suite / "conftest.py")
+
+    def test(label, python, tests, **environment):
+        report = options.work / f"keras-{label}.xml"
+        report.unlink(missing_ok=True)
+        command = [*python, *PYTEST, "--tb=short", f"--junitxml={report}", *tests]
+        run(*command, cwd=suite, log=report.with_suffix(".log"), **environment)
+        return outcomes(report)
+
+    def shard(label):
+        folders = [f"keras/src/{folder}" for folder in KERAS_FOLDERS]
+        python = [options.others, *THALWEG]
+        return test(label.replace("/", "-of-"), python, folders, SHARD=label, THALWEG_THREADS="1")
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        parts = list(pool.map(shard, options.shards))
+    passed = {name: verdict for part in parts for name, verdict in part.items()}
+    failed = sorted(name for name, verdict in passed.items() if not verdict)
+    if failed:
+        # TensorFlow's environment borrows what the tests import, after its own packages.
+        libraries = (packages_of(python) for python in (options.tensorflow, options.others))
+        theirs = test("tensorflow", [options.tensorflow], failed, PYTHONPATH=":".join(libraries))
+        for name in failed:
+            if theirs.get(name):
+                print(f"FAIL {name}")
+            else:
+                del passed[name]
+    totals = Counter(name.split("/")[2] for name in passed)
+    passes = Counter(name.split("/")[2] for name, verdict in passed.items() if verdict)
+    print(", ".join(f"{area} {passes[area]}/{count}" for area, count in totals.most_common()))
+    print(f"{passes.total()} of the {totals.total()} Keras tests that TensorFlow passes also pass")
+
+
+def packages_of(python):
+    ask = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    return subprocess.check_output([python, "-c", ask], text=True).strip()
+
+
+def table(uses, options):
+    theirs = json.loads(subprocess.check_output([options.tensorflow, names.__file__]))
+    page = ROOT / "docs" / "compatibility.md"
+    page.write_text(names.with_table(page.read_text(), theirs, uses))
+    print(f"Wrote the table of names in {page.relative_to(ROOT)}")
+
+
+# Each check, and what it needs from the folder of outside checks.
+CHECKS = {
+    "cases": (cases, "cases"),
+    "docstrings": (docstrings, "tools/doc_examples.py"),
+    "keras": (keras, "tools/keras_conftest.py"),
+    "names": (table, "api/by-use.tsv"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=os.path.abspath, help="the folder of outside checks")
+    parser.add_argument("tensorflow", type=os.path.abspath, help="a Python that has TensorFlow")
+    parser.add_argument("others", type=os.path.abspath, help="one with what Keras's tests import")
+    parser.add_argument("--only", nargs="+", default=CHECKS, choices=CHECKS)
+    every_shard = [f"{index}/8" for index in range(8)]
+    parser.add_argument("--shards", nargs="+", default=every_shard, help="such as 3/60")
+    parser.add_argument("--work", type=Path, default=ROOT / "build" / "conformance")
+    options = parser.parse_args()
+    options.work = options.work.resolve()
+    options.work.mkdir(parents=True, exist_ok=True)
+    absent = []
+    for name in options.only:
+        check, needed = CHECKS[name]
+        path = Path(options.shared, needed)
+        if path.exists():
+            print(f"\n{name}", flush=True)
+            check(path, options)
+        else:
+            absent.append(f"Could not find {path}, so `{name}` did not run.")
+    if absent:
+        sys.exit("\n".join([*absent, "Say where the checks are: make conformance SHARED=FOLDER"]))
+
+
+if __name__ == "__main__":
+    main()
