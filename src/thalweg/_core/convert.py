@@ -21,6 +21,8 @@ _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
 
 def convert(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
     """A tensor for `value`. `dtype` is required of it, and `hint` is used where it fits."""
+    if isinstance(value, Tensor) and (dtype is None or value.dtype is dtype):
+        return value
     if type(value) not in _PLAIN:
         if not isinstance(value, Tensor) and hasattr(type(value), "__tf_tensor__"):
             value = value.__tf_tensor__(dtype, None)
@@ -81,6 +83,8 @@ def from_sizes(sizes: Any, dtype: DType) -> Tensor:
 
 def to_array(value: Any, dtype: DType | None) -> tuple[Array, DType]:
     """A private copy of a value that holds no tensors, and its dtype."""
+    if type(value) in (int, float) and dtype is dtypes.float32 and -2e9 < value < 2e9:
+        return np.array(value, np.float32), dtype
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor.")

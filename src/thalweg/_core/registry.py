@@ -16,7 +16,7 @@ from thalweg._core.loading import import_package
 from thalweg._core.shapes import TensorShape
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.symbolic import Polynomial
-from thalweg._core.tensor import Tensor, dims
+from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, dims
 
 Rule = Callable[..., Any]
 _RuleT = TypeVar("_RuleT", bound=Rule)
@@ -24,6 +24,8 @@ Kind = Literal["primitive", "composite", "host"]
 
 # No shape, list of axes or table of paddings is longer than this.
 MAX_STATIC_ELEMENTS = 256
+_INTEGER = frozenset({int})
+_TENSORS = frozenset({EagerTensor, SymbolicTensor})
 
 
 class Call(NamedTuple):
@@ -84,10 +86,12 @@ class Op:
         # Python values take the dtype of an input that allows just one.
         self._only_dtypes = {n: next(iter(d)) for n, d in self.own.items() if d and len(d) == 1}
         self.static = static
+        self._static_places = [at for at, name in enumerate(self.parameters) if name in static]
         self.many = many
         self.returns = returns
         self.count = count
         self.stateful = stateful
+        self.is_pure = kind != "host" and not stateful
         self.on_sizes = function if on_sizes is True else on_sizes or None
         self.cost = cost
         self.multiple = count is not None or isinstance(returns, tuple)
@@ -157,6 +161,11 @@ class Op:
         """Replaces static inputs with their values. Only `partial` ones may be unknown."""
         if not self.static:
             return inputs
+        if self.many is None:
+            resolved = list(inputs)
+            for at in self._static_places:
+                resolved[at] = known(inputs[at], partial=partial)
+            return resolved
         pairs = zip(self.names(inputs), inputs, strict=True)
         return [known(x, partial=partial) if name in self.static else x for name, x in pairs]
 
@@ -197,6 +206,13 @@ class Op:
         """Converts the arguments, so that Python values take the dtype of the tensors."""
         if self.quick is not None and not attrs and (result := self.quick(*arguments)) is not None:
             return result
+        is_converted = self.many is None and _TENSORS.issuperset(map(type, arguments))
+        is_complete = len(arguments) == len(self.parameters) and not self.static
+        inputs = [*arguments] if is_converted and is_complete else self._converted(arguments)
+        outputs = apply(self, inputs, self.defaults | attrs)
+        return outputs if self.multiple else outputs[0]
+
+    def _converted(self, arguments: Sequence[Any]) -> list[Any]:
         if self.many is not None:
             at = self.parameters.index(self.many)
             arguments = (*arguments[:at], *arguments[at], *arguments[at + 1 :])
@@ -215,11 +231,12 @@ class Op:
             else:
                 pending.append(position)
         # With no tensor to follow, NumPy values decide before Python ones.
-        for position in sorted(pending, key=lambda at: not hasattr(inputs[at], "dtype")):
+        if len(pending) > 1:
+            pending.sort(key=lambda at: not hasattr(inputs[at], "dtype"))
+        for position in pending:
             inputs[position] = convert(inputs[position], shared)
             shared = inputs[position].dtype
-        outputs = apply(self, inputs, self.defaults | attrs)
-        return outputs if self.multiple else outputs[0]
+        return inputs
 
     def __repr__(self) -> str:
         return self.name
@@ -300,6 +317,10 @@ def _is_plain(value: Any) -> bool:
 
 def _static_argument(value: Any) -> Any:
     """Plain integers stay Python values, which saves making a tensor and reading it back."""
+    if type(value) is int:
+        return value
+    if type(value) in (list, tuple) and _INTEGER.issuperset(map(type, value)):
+        return tuple(value)
     if isinstance(value, range) or (isinstance(value, TensorShape) and value.is_fully_defined()):
         return tuple(value)
     if _is_plain(value):

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from thalweg._core import dtypes
+from thalweg._core.context import state
 from thalweg._core.convert import convert, first_tensor
 from thalweg._core.errors import NotDense
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN
-from thalweg._core.tensor import Operators, Tensor
+from thalweg._core.tensor import EagerTensor, Operators, Tensor
 from thalweg._ops.arithmetic import add, divide, multiply, subtract
 from thalweg._ops.casting import cast
 
 Binary = Callable[[Any, Any], Any]
+_PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
 def pair(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Both operands as tensors. A Python value takes the other's dtype where it can."""
+    if isinstance(x, Tensor) and isinstance(y, Tensor):
+        return x, y
     if first_tensor(x) is None and first_tensor(y) is not None:
         second = convert(y)
         return convert(x, hint=second.dtype), second
@@ -120,7 +125,20 @@ def boolean_mask(tensor: Tensor, mask: Tensor, axis: int = 0) -> Tensor:
     return raw.GatherV2(raw.Reshape(tensor, flat_shape), kept, axis)
 
 
+def _is_basic(entry: Any) -> bool:
+    """Whether NumPy and TensorFlow read this part of an index alike."""
+    if type(entry) is slice:
+        return _PLAIN_BOUNDS.issuperset(map(type, (entry.start, entry.stop, entry.step)))
+    return type(entry) in _PLAIN_BOUNDS or entry is Ellipsis
+
+
 def _get_item(x: Any, key: Any) -> Tensor:
+    if type(x) is EagerTensor and state.context.is_eager and not state.tapes:
+        entries = key if type(key) is tuple else (key,)
+        if x._content is None and all(map(_is_basic, entries)):
+            # The long way has the right words for a mistake.
+            with suppress(IndexError, ValueError):
+                return EagerTensor(x._value[key if ... in entries else (*entries, ...)], x.dtype)
     if isinstance(key, bool) or getattr(key, "dtype", None) in (dtypes.bool_, np.bool_):
         return boolean_mask(convert(x), convert(key))
     bounds, masks = slice_arguments(key)

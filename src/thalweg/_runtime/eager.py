@@ -14,6 +14,7 @@ from thalweg._core.registry import Op
 from thalweg._core.source import user_source
 from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor
 from thalweg._ops.control import call
+from thalweg._runtime.recipes import run_by_recipe
 
 
 class EagerContext(Context):
@@ -26,6 +27,8 @@ class EagerContext(Context):
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
             return list(map(_distinct, self.call(attrs["f"], inputs)))
+        if op.is_pure and (outputs := run_by_recipe(op, inputs, attrs)) is not None:
+            return outputs
         elements = 0
         for value in inputs:
             if isinstance(value, EagerTensor):
@@ -35,7 +38,7 @@ class EagerContext(Context):
         try:
             shared = op.check_types(inputs)
             inputs = op.resolve(inputs)
-            if elements >= SMALL and self._may_compile and op.kind != "host" and not op.stateful:
+            if elements >= SMALL and self._may_compile and op.is_pure:
                 return _run_large(op, inputs, attrs)
             if op.kind == "primitive":
                 return [_run_primitive(op, inputs, attrs, shared)]
