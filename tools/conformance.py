@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 KERAS = "keras==3.15.1"
 KERAS_FOLDERS = "layers ops losses metrics optimizers trainers models callbacks saving".split()
 THALWEG = ["-m", "thalweg", "run"]
-PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
 
 
 def run(*command, cwd, log=None, **environment):
@@ -47,6 +47,9 @@ def outcomes(report):
     for case in ElementTree.parse(report).iter("testcase"):
         module, _, owner = case.get("classname").rpartition(".")
         name = f"{module.replace('.', '/')}.py::{owner}::{case.get('name')}"
+        if not owner:
+            # A whole file could not be imported.
+            name = f"{case.get('name').replace('.', '/')}.py"
         tags = {child.tag for child in case}
         if "skipped" not in tags:
             found[name] = not tags & {"failure", "error"}
@@ -80,11 +83,10 @@ def keras(conftest, options):
         # TensorFlow's environment borrows what the tests import, after its own packages.
         libraries = (packages_of(python) for python in (options.tensorflow, options.others))
         theirs = test("tensorflow", [options.tensorflow], failed, PYTHONPATH=":".join(libraries))
-        for name in failed:
-            if theirs.get(name):
-                print(f"FAIL {name}")
-            else:
-                del passed[name]
+        passed = dict.fromkeys(filter(passed.get, passed), True)
+        for name in filter(theirs.get, theirs):
+            passed[name] = False
+            print(f"FAIL {name}")
     totals = Counter(name.split("/")[2] for name in passed)
     passes = Counter(name.split("/")[2] for name, verdict in passed.items() if verdict)
     print(", ".join(f"{area} {passes[area]}/{count}" for area, count in totals.most_common()))

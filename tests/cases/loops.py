@@ -15,7 +15,7 @@ SMOOTH = {
         lambda x, y: tf.map_fn(
             lambda row: (row["x"] * row["y"], tf.size(row["x"])),
             {"x": x, "y": y},
-            fn_output_signature=(tf.float32, tf.TensorSpec([], tf.int32)),
+            fn_output_signature=(x.dtype, tf.TensorSpec([], tf.int32)),
         ),
         f(3, 2),
         f(3),
@@ -24,7 +24,12 @@ SMOOTH = {
     "scan": (lambda x: tf.scan(lambda total, row: total * row, x), f(4, 2)),
     "scan_reverse": (lambda x: tf.scan(lambda a, row: 2 * a - row, x, reverse=True), f(4)),
     "scan_pair": (
-        lambda x: tf.scan(lambda a, row: (a[1], a[0] * row + a[1]), x, (1.0, 2.0), reverse=True),
+        lambda x: tf.scan(
+            lambda a, row: (a[1], a[0] * row + a[1]),
+            x,
+            (tf.constant(1, x.dtype), tf.constant(2, x.dtype)),
+            reverse=True,
+        ),
         f(4),
     ),
     "foldl": (lambda x: tf.foldl(lambda a, row: a * row + 1, x), f(3, 2)),

@@ -39,16 +39,11 @@ _RESULT_NAMES = {
     "key counter": "StatelessRandomGetKeyCounter",
     "output_handle tensor": "TensorListPopBack",
     "tensor lengths": "TensorListConcat",
-    "indices values shape": "StringSplit StringSplitV2",
     "row_splits char_values": "UnicodeDecode",
     "row_splits char_values char_to_byte_starts": "UnicodeDecodeWithOffsets",
     "ngrams ngrams_splits": "StringNGrams",
     "keys values": "LookupTableExportV2",
-    "output argmax": "MaxPoolWithArgmax",
-    "selected_indices valid_outputs": "NonMaxSuppressionV4",
-    "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",
     "nmsed_boxes nmsed_scores nmsed_classes valid_detections": "CombinedNonMaxSuppression",
-    "out idx": "ListDiff",
     "output_indices output_values": "SparseReorder SparseSparseMaximum SparseSparseMinimum",
     "output_indices output_shape": "SparseReshape",
     "output_indices output_values output_shape": """
@@ -78,7 +73,7 @@ def _check_other_attributes(op: Op, attrs: dict[str, Any], tensors: Any) -> None
     """TensorFlow has attributes that the op lacks. They may only state what is already so."""
     present = {x.dtype for x in nest.flatten(tensors) if hasattr(x, "dtype")}
     for name, value in attrs.items():
-        is_type = name in _TYPE_ATTRIBUTES or name.startswith("T")
+        is_type = name in _TYPE_ATTRIBUTES or (name.startswith("T") and name != "Truncate")
         if not (is_type and value is not None and as_dtype(value) in map(as_dtype, present)):
             refuse(f"tf.raw_ops.{op.name}", **{name: value})
 

@@ -20,6 +20,8 @@ class Context:
     """Gives ops their meaning: running them, recording them in a graph, or compiling them."""
 
     is_eager = False
+    # Whether a small op may go straight to NumPy, unseen.
+    allows_shortcuts = False
     # Whether only shapes are wanted, so that a dimension may stay unknown.
     is_abstract = False
 

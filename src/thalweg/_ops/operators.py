@@ -133,7 +133,7 @@ def _is_basic(entry: Any) -> bool:
 
 
 def _get_item(x: Any, key: Any) -> Tensor:
-    if type(x) is EagerTensor and state.context.is_eager and not state.tapes:
+    if type(x) is EagerTensor and state.context.allows_shortcuts and not state.tapes:
         entries = key if type(key) is tuple else (key,)
         if x._content is None and all(map(_is_basic, entries)):
             # The long way has the right words for a mistake.

@@ -9,6 +9,8 @@ import numpy as np
 
 from thalweg._compiler.dense_lists import DenseList
 from thalweg._core import dtypes
+from thalweg._core.sizes import UNKNOWN
+from thalweg._core.symbolic import Polynomial
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, unwrap, wrap
 
 
@@ -96,4 +98,17 @@ def _as_tensor(tree: Any, spec: Spec, index: tuple[int, ...]) -> Any:
     assert spec.content is not None
     rows = range(tree.size[index])
     items = tuple(_as_tensor(tree.items, spec.content, (*index, row)) for row in rows)
-    return wrap(items, dtypes.variant, spec.content)
+    return wrap(items, dtypes.variant, _concrete(spec.content, tree.items))
+
+
+def _concrete(element: Spec, stacked: Any) -> Spec:
+    """A symbolic size means nothing outside its cluster."""
+    if element.content is not None:
+        return element._replace(content=_concrete(element.content, stacked and stacked.items))
+    if element.dims is None:
+        return element
+    sizes = [
+        (UNKNOWN if stacked is None else stacked.shape[at]) if isinstance(x, Polynomial) else x
+        for at, x in enumerate(element.dims, -len(element.dims))
+    ]
+    return element._replace(dims=tuple(sizes))

@@ -19,6 +19,7 @@ from thalweg._runtime.recipes import run_by_recipe
 
 class EagerContext(Context):
     is_eager = True
+    allows_shortcuts = True
 
     def __init__(self, *, may_compile: bool = True) -> None:
         self._may_compile = may_compile
@@ -26,7 +27,7 @@ class EagerContext(Context):
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
-            return list(map(_distinct, self.call(attrs["f"], inputs)))
+            return list(map(_distinct, state.context.call(attrs["f"], inputs)))
         if op.is_pure and (outputs := run_by_recipe(op, inputs, attrs)) is not None:
             return outputs
         elements = 0
