@@ -9,6 +9,7 @@ import numpy as np
 from thalweg._core import dtypes
 from thalweg._core.context import state
 from thalweg._core.dtypes import DType, as_dtype
+from thalweg._core.memory import copy_of
 from thalweg._core.shapes import Dimension, TensorShape
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.symbolic import Polynomial
@@ -108,6 +109,8 @@ def to_array(value: Any, dtype: DType | None) -> tuple[Array, DType]:
         fits = widens or not array.size or typed
     if not fits:
         raise TypeError(f"Cannot convert {value!r} to a tensor of dtype {target.name}.")
+    if array.dtype == target._numpy:
+        return copy_of(array), target
     with np.errstate(all="ignore"):
         return array.astype(target._numpy, order="C"), target
 

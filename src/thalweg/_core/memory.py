@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ _ALIGNMENT = 64
 _SMALL = 4096
 # The C library reuses smaller blocks by itself, and larger ones are not worth holding on to.
 _REUSED = range(1 << 20, 1 << 26)
+_LARGE_COPY = 1 << 23
+# Once the CPU device is loaded, its threads make the large copies.
+large_copier: Callable[[Any, Any], None] | None = None
 
 
 class _Recent(threading.local):
@@ -52,8 +56,12 @@ def aligned_bytes(size: int) -> np.ndarray[Any, Any]:
 
 def copy_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A copy in row-major order."""
-    if array.nbytes not in _REUSED or array.dtype.hasobject:
+    if array.nbytes < _REUSED.start or array.dtype.hasobject:
         return array.copy()
-    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
+    block = aligned_bytes(array.nbytes)
+    copy = block.view(array.dtype).reshape(array.shape)
+    if large_copier is not None and array.nbytes >= _LARGE_COPY and array.flags.c_contiguous:
+        large_copier(array.reshape(-1).view(np.uint8), block)
+    else:
+        copy[...] = array
     return copy

@@ -76,7 +76,7 @@ def below_maximum(logits: Tensor) -> Tensor:
 @composite("Softmax", types=FLOATS)
 def softmax(logits: Tensor) -> Tensor:
     weights = raw.Exp(below_maximum(logits))
-    return cast(weights / raw.Sum(weights, -1, keep_dims=True), logits.dtype)
+    return cast(weights * (1 / raw.Sum(weights, -1, keep_dims=True)), logits.dtype)
 
 
 @softmax.gradient

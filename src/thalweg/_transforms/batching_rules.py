@@ -300,7 +300,8 @@ RULES: dict[str, Rule] = {
     **_for("TensorScatterAdd TensorScatterSub TensorScatterUpdate", _on_first_axes, data=[0, 2]),
     **_for(
         """AvgPool AvgPool3D Conv2D Conv3D DepthToSpace DepthwiseConv2dNative
-        ExtractImagePatches LRN MaxPool MaxPool3D ResizeBilinear ResizeNearestNeighbor SpaceToDepth""",
+        ExtractImagePatches LRN MaxPool MaxPool3D ResizeBilinear ResizeNearestNeighbor
+        SpaceToDepth""",
         _with_one_batch_axis,
         data=[0],
     ),

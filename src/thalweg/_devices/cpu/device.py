@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from thalweg._core import dtypes
+from thalweg._core import dtypes, memory
 from thalweg._core.cache import BoundedCache
 from thalweg._core.dtypes import DType
 from thalweg._core.program import AnyKernel
@@ -121,7 +121,7 @@ class CpuDevice(HostMemoryDevice):
         self.target = target
         self._kernels: BoundedCache[_NativeKernel] = BoundedCache(_LOADED_KERNELS)
         self._routines: dict[str, Any] = {}
-        self.runtime = jit.load(machine.source(target), target, ["run", "sweep", "work"])
+        self.runtime = jit.load(machine.source(target), target, ["run", "sweep", "copy", "work"])
         self.run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 9)(self.runtime["run"])
         self.pool = Pool(self.runtime["work"])
 
@@ -152,9 +152,21 @@ class CpuDevice(HostMemoryDevice):
         source = "\n".join([emitted.source, *emitted.routines.values()])
         return _NativeKernel(source, library, kernel.sizes, emitted.tasks, kernel.work)
 
+    def copy(self, source: Array, destination: Array) -> None:
+        """Copies bytes with all the threads."""
+        pieces, rest = divmod(len(source), machine.COPY_PIECE)
+        header = [machine.LAUNCH, self.runtime["copy"], pieces, len(source)]
+        pairs = [machine.FIRST_REGION, 0, machine.FIRST_REGION + 1, 0]
+        words = array("q", [*header, machine.COMMAND_WORDS, 2, *pairs])
+        arrays = array("Q", [id(source), id(destination)])
+        self.run(self.pool.address(), words.buffer_info()[0], 1, *arrays.buffer_info(), 0, 2, 0)
+        destination[len(source) - rest :] = source[len(source) - rest :]
+
     def link(self, commands: Sequence[AnyCommand]) -> _NativeProgram:
         return _NativeProgram(self, commands)
 
 
 def create() -> CpuDevice:
-    return CpuDevice(host_target())
+    device = CpuDevice(host_target())
+    memory.large_copier = device.copy
+    return device

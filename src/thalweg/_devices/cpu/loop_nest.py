@@ -12,6 +12,7 @@ from thalweg._core.symbolic import Size, Symbol, stride
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Value, Variable
 from thalweg._devices.cpu.points import KernelFunction, Point
+from thalweg._devices.cpu.polynomials import FUNCTIONS
 from thalweg._devices.cpu.target import Target
 
 # About how many elements one task covers.
@@ -39,6 +40,12 @@ def _cost(reduction: Reduce, axis: Symbol, lanes: int) -> float:
     return gathers + 1 / max(min(_typical(kernel.extent(axis)), lanes), 1)
 
 
+def _side_by_side(code: Kernel, target: Target) -> int:
+    """A polynomial is one long chain of operations, too long for the processor to look past."""
+    functions = sum(isinstance(x, kernel.Apply) and x.op in FUNCTIONS for x in code.expressions)
+    return max(target.registers // 8 >> functions // 2, 1) if functions else 1
+
+
 class LoopNest:
     def __init__(self, code: Kernel, target: Target) -> None:
         self.code = code
@@ -49,7 +56,7 @@ class LoopNest:
             candidates += reversed(reduction.axes)
             candidates.sort(key=lambda axis: _cost(reduction, axis, native))
         self.vector_axis = candidates[0] if candidates else None
-        most = native * _CHAINS if reduction is not None else native
+        most = native * (_CHAINS if reduction is not None else _side_by_side(code, target))
         self.lanes = 0 if self.vector_axis is None else _lanes(self.vector_axis, most)
 
         # One axis is cut into chunks. Those outside it number the tasks, and the rest are loops.

@@ -23,6 +23,7 @@ LAUNCH, JUMP = range(2)
 NOTHING, TABLE, SLICE, SCRATCH, FIRST_REGION = range(5)
 # A log is its length in words, then a command's number and two words of time for each event.
 LOG_WORDS = 1 + 3 * 4096
+COPY_PIECE = 1 << 14
 
 _PARALLEL_WORK = 60_000
 # Some tens of milliseconds of work, after which a loop lets Python look for Ctrl-C.
@@ -115,5 +116,19 @@ def _sweep() -> Function:
     return f
 
 
+def _copy(target: Target) -> Function:
+    """A kernel whose tasks are pieces of a copy to aligned memory, too large to stay in cache."""
+    f = Function("copy", "i32", KERNEL_PARAMETERS)
+    table, first, last, _ = f.arguments
+    source, destination = f.read(table, 0, "ptr"), f.read(table, 1, "ptr")
+    with f.loop(first * COPY_PIECE, last * COPY_PIECE, target.vector_bytes) as at:
+        values = f.load(f.offset(source, "i8", at), "i32", target.vector_bytes // 4)
+        place = f.offset(destination, "i8", at)
+        f.do(f"store {values}, {place}, align {target.vector_bytes}, !nontemporal !{{i32 1}}")
+    f.do("fence seq_cst")
+    f.close(f.constant(0, "i32"))
+    return f
+
+
 def source(target: Target) -> str:
-    return module(_runner(target), _sweep(), workers.worker(target))
+    return module(_runner(target), _sweep(), _copy(target), workers.worker(target))

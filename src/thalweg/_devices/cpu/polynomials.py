@@ -17,10 +17,11 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds a small float to an integer, which is left in its low bits.
 _ROUNDER = 1.5 * 2**23
 
-# (exp(r) - 1 - r) / r**2, and (atanh(s) / s - 1) / s**2 in s**2: both are Taylor series.
-_EXP = [1 / math.factorial(n) for n in range(2, 9)]
+# (exp(r) - 1 - r) / r**2, fitted for |r| <= log(2) / 2.
+_EXP = [0.4999999815, 0.1666654349, 0.0416672004, 0.0083665383, 0.0013882518]
+# (atanh(s) / s - 1) / s**2 in s**2: its Taylor series.
 _ATANH = [1 / n for n in range(3, 11, 2)]
-# erf(x) / x in x**2 for |x| < 1, and log(erfc(x)) in x - 2.5 from there to 4: fitted.
+# erf(x) / x in x**2 for |x| < 1, and log2(erfc(x)) in x - 1 from there to 4: fitted.
 _ERF_NEAR = [
     1.128379166e00,
     -3.761262667e-01,
@@ -30,16 +31,9 @@ _ERF_NEAR = [
     -8.016864292e-04,
     7.875875079e-05,
 ]
-_ERF_FAR = [
-    -7.806815706e00,
-    -5.352683952e00,
-    -9.438988218e-01,
-    -1.085321854e-02,
-    2.183626283e-03,
-    -4.090652541e-04,
-    7.299317296e-05,
-    -1.958441900e-05,
-]
+_ERF_FAR = [-2.668416839, -3.807212386, -1.216519361, -5.918790091e-2, 1.302179161e-2, -1.659711e-3]
+# 2**r for |r| <= 1/2, fitted as closely as erfc needs.
+_EXP2 = [1.000000072, 0.693146967, 0.240221197, 0.055507133, 0.009675542, 0.001327647]
 
 
 def _horner(x: Value, coefficients: Sequence[float]) -> Value:
@@ -127,9 +121,12 @@ def tanh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     f = x.function
-    size = _clamp(f.intrinsic("fabs", x), 0, 4)
-    exponent, fraction = _exp_parts(_horner(size - 2.5, _ERF_FAR))
-    far = 1 - (fraction + 1) * _power_of_two(exponent)
+    size = f.intrinsic("fabs", x)
+    size = f.select(size > 4, 4, size)
+    logarithm = _horner(size - 1, _ERF_FAR)
+    shifted = logarithm + (_ROUNDER + 127)
+    power = (shifted.convert("bitcast", "i32") << 23).convert("bitcast", "float")
+    far = 1 - _horner(logarithm - (shifted - (_ROUNDER + 127)), _EXP2) * power
     return f.intrinsic(
         "copysign", f.select(size < 1, size * _horner(size * size, _ERF_NEAR), far), x
     )
