@@ -99,6 +99,26 @@ def test_convolution_and_both_gradients(image, inputs, outputs, window, steps, p
         assert_close(tf.function(convolved)(x, w), wanted)
 
 
+AXES = st.tuples(st.integers(5, 9), st.integers(1, 5), st.integers(1, 4))
+
+
+@settings(max_examples=60)
+@given(st.lists(AXES, min_size=1, max_size=3), st.sampled_from(["SAME", "VALID"]), st.booleans())
+def test_a_strided_gradient_is_the_transpose_of_its_convolution(axes, padding, has_infinity):
+    space, window, strides = zip(*axes, strict=True)
+    x, w = tf.constant(whole(2, *space, 2)), np.abs(whole(*window, 2, 3)) + 1
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = tf.nn.convolution(x, w, strides, padding)
+    g = whole(*y.shape, seed=1)
+    assert tf.reduce_sum(tape.gradient(y, x, tf.constant(g)) * x) == tf.reduce_sum(y * g)
+    if has_infinity:
+        one = np.zeros_like(g)
+        one.flat[0], g.flat[0] = 1, np.inf
+        is_reached = tape.gradient(y, x, tf.constant(one)) != 0
+        np.testing.assert_array_equal(~np.isfinite(tape.gradient(y, x, tf.constant(g))), is_reached)
+
+
 @pytest.mark.parametrize(
     ("target", "instruction"),
     [

@@ -34,6 +34,12 @@ def _lower_blank(at: kernel.Element, **_: Any) -> kernel.Update:
     return kernel.Update(lambda result: kernel.Kernel((), (kernel.Store(result(0), zero),)))
 
 
+@primitive("_MultiplyAdd")
+def multiply_add(x: Array, y: Array, total: Array) -> Array:
+    """One term of a sum of products. A device need not round the product."""
+    return x * y + total
+
+
 @primitive("_Pack", cost=1)
 def pack(x: Array, *, axis: int, width: int) -> Array:
     """Cuts the last axis into panels, which are numbered along `axis`. Zeros fill the last one."""

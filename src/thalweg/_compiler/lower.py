@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, identity_of, is_constant, reserve
-from thalweg._compiler.forms import blank, mix, pack
+from thalweg._compiler.forms import blank, mix, multiply_add, pack
 from thalweg._compiler.tasks import ControlTask, Region, SortTask, Task
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Load
@@ -166,13 +166,15 @@ class Lowering:
         feeds_product = any(getattr(reader, "op", None) is raw._Contract for reader in use.readers)
         has_loop = step.op is raw._Contract or (step.op in REDUCTIONS and count is None)
         cheap = _CHEAP + 2 * step.op.cost if _only_guards(step) else _CHEAP
+        limit = 0 if feeds_product else cheap if is_recomputed else _MAX_COST
         if (
             not self.fuse
             or step.op in _WRITTEN_WHOLE
             or has_loop
             or use.needs_memory
             or depth > _MAX_DEPTH
-            or cost > (0 if feeds_product else cheap if is_recomputed else _MAX_COST)
+            # What a view shows has passed this test already, for the same readers.
+            or (cost > limit and not _is_view(step))
         ):
             self.buffer(output)
 
@@ -311,4 +313,10 @@ def _unrolled(value: Expr) -> Expr:
     ]
     if not terms:
         return kernel.constant(kernel.identity(value.op, value.dtype), value.dtype)
-    return reduce(partial(kernel.compute, value.op), terms)
+
+    def combine(total: Expr, term: Expr) -> Expr:
+        if value.op == "AddV2" and (factors := kernel.factors(term)):
+            return kernel.compute(multiply_add.name, *factors, total)
+        return kernel.compute(value.op, total, term)
+
+    return reduce(combine, terms)

@@ -18,7 +18,7 @@ from thalweg._core.sizes import ceil_divide, example, product
 from thalweg._core.symbolic import Size, Symbol, stride, substitute, symbols
 
 # In elements of the largest buffer that the chain's kernels pass on.
-_SLICE = 1 << 13
+_SLICE = 1 << 12
 _LARGEST_SLICE = 1 << 17
 _SMALLEST_CHAIN = 1 << 16
 _MIN_SLICES = 4

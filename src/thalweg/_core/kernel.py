@@ -132,7 +132,8 @@ class Kernel:
         """How many floating-point operations one launch does, counting a function as one."""
 
         def count(expressions: Iterable[Expr]) -> int:
-            return sum(isinstance(x, Apply | Reduce) and x.dtype.is_floating for x in expressions)
+            steps = [x for x in expressions if isinstance(x, Apply | Reduce)]
+            return sum(1 + (x.op == "_MultiplyAdd") for x in steps if x.dtype.is_floating)
 
         inner = walk([self.reduction] if self.reduction else [])
         repeats = volume(self.reduction.axes) if self.reduction else 1
@@ -363,6 +364,12 @@ def index_value(index: Size) -> Expr:
 
 def compute(op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
     return Apply(dtype or operands[-1].dtype, op, operands)
+
+
+def factors(term: Expr) -> tuple[Expr, ...]:
+    """The operands of a product that a sum may take unrounded, or none."""
+    is_full = term.dtype in (dtypes.float32, dtypes.float64)
+    return term.operands if isinstance(term, Apply) and term.op == "Mul" and is_full else ()
 
 
 def cast(value: Expr, dtype: DType) -> Expr:

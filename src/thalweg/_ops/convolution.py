@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from operator import add, mul
 from typing import Any
 
 from thalweg._core.dtypes import FLOATS, int32
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, composite, raw
-from thalweg._core.sizes import UNKNOWN, Dim, Dims, differ, merge, same, show
+from thalweg._core.sizes import UNKNOWN, Dim, Dims, ceil_divide, differ, merge, same, show
 from thalweg._core.tensor import Tensor, dims
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.contraction import contract
+from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import shape_of
+from thalweg._ops.slicing import part
 from thalweg._ops.windows import Layout, spread_space
 
 
@@ -71,27 +75,79 @@ class _Convolution:
         return self.layout.restore(cast(raw.Reshape(result, self.result), image.dtype))
 
     def image_gradient(self, filter: Tensor, g: Tensor) -> Tensor:
+        geometry = self.geometry
+        is_strided = max(geometry.strides) > 1 and max(geometry.dilations) == 1
+        has_phases = is_strided and all(isinstance(size, int) for size in geometry.sizes)
+        gradient = self._phased_gradient if has_phases else self._spread_gradient
+        result = gradient(self._grouped_filter(filter), self._grouped_gradient(g))
+        return self.layout.restore(cast(raw.Reshape(result, self.image), g.dtype))
+
+    def _spread_gradient(self, filter: Tensor, g: Tensor) -> Tensor:
         """The gradient is spread out by the strides, then convolved with the mirrored filter."""
         xyz, uvw, geometry = self.places, self.window, self.geometry
         reaches = geometry.reaches
         starts = tuple(reach - low for reach, low in zip(reaches, geometry.before, strict=True))
         space = tuple(size + reach for size, reach in zip(geometry.space, reaches, strict=True))
         windows = raw._Windows(
-            spread_space(self._grouped_gradient(g), 0, starts, geometry.strides, space),
+            spread_space(g, 0, starts, geometry.strides, space),
             counts=geometry.space,
             sizes=geometry.sizes,
             strides=(1,) * len(uvw),
             dilations=geometry.dilations,
         )
-        mirrored = raw.ReverseV2(self._grouped_filter(filter), range(len(uvw)))
-        result = contract(windows, f"n{xyz}{uvw}gf", mirrored, f"{uvw}cgf", f"n{xyz}gc")
-        return self.layout.restore(cast(raw.Reshape(result, self.image), g.dtype))
+        mirrored = raw.ReverseV2(filter, range(len(uvw)))
+        return contract(windows, f"n{xyz}{uvw}gf", mirrored, f"{uvw}cgf", f"n{xyz}gc")
+
+    def _phased_gradient(self, filter: Tensor, g: Tensor) -> Tensor:
+        """The same without the zeros: places that are a stride apart meet the same few taps.
+
+        A place's phase, labelled pqr, is its remainder by the stride. Along each axis, the first
+        phases may have one tap more than the others, and then get a product of their own.
+        """
+        xyz, uvw, geometry = self.places, self.window, self.geometry
+        count, strides, ones = len(xyz), geometry.strides, (1,) * len(xyz)
+        pqr = "pqr"[:count]
+        taps = tuple(map(ceil_divide, geometry.sizes, strides))
+        counts = tuple(map(ceil_divide, map(add, geometry.space, geometry.before), strides))
+        starts = tuple(n - 1 for n in taps)
+        padded = spread_space(g, 0, starts, ones, tuple(map(add, counts, starts)))
+        windows = raw._Windows(padded, counts=counts, sizes=taps, strides=ones, dilations=ones)
+        whole = spread_space(raw.ExpandDims(filter, 0), 0, (0,) * count, ones, tuple(map(mul, taps, strides)))
+        by_phase = raw.Reshape(whole, (*_interleaved(taps, strides), *dims(filter)[count:]))
+        mirrored = raw.ReverseV2(by_phase, range(0, 2 * count, 2))
+
+        def phases(windows: Tensor, weights: Tensor, axis: int) -> Tensor:
+            if axis == count:
+                right = "".join(_interleaved(uvw, pqr)) + "cgf"
+                return contract(windows, f"n{xyz}{uvw}gf", weights, right, f"n{xyz}{pqr}gc")
+            fewer, longer = divmod(geometry.sizes[axis], strides[axis])
+            if not longer:
+                return phases(windows, weights, axis + 1)
+            tap, phase, others = 1 + count + axis, 2 * axis + 1, strides[axis] - longer
+            first = phases(windows, part(weights, phase, 0, longer), axis + 1)
+            if not fewer:
+                rest = zeros((*dims(first)[:tap], others, *dims(first)[tap + 1 :]), first.dtype)
+            else:
+                shorter = part(part(weights, phase, longer, others), phase - 1, 1, fewer)
+                rest = phases(part(windows, tap, 1, fewer), shorter, axis + 1)
+            return raw.ConcatV2([first, rest], tap)
+
+        order = _interleaved(range(1, count + 1), range(count + 1, 2 * count + 1))
+        result = raw.Transpose(phases(windows, mirrored, 0), (0, *order, *range(2 * count + 1, 2 * count + 3)))
+        result = raw.Reshape(result, (self.image[0], *map(mul, counts, strides), self.image[-1]))
+        for axis, span in enumerate(zip(geometry.before, geometry.space, strict=True), 1):
+            result = part(result, axis, *span)
+        return result
 
     def filter_gradient(self, image: Tensor, g: Tensor) -> Tensor:
         xyz, uvw = self.places, self.window
         windows, gradient = self._image_windows(image), self._grouped_gradient(g)
         result = contract(windows, f"n{xyz}{uvw}gc", gradient, f"n{xyz}gf", f"{uvw}cgf")
         return cast(raw.Reshape(result, self.filter), g.dtype)
+
+
+def _interleaved(first: Iterable[Any], second: Iterable[Any]) -> list[Any]:
+    return [entry for pair in zip(first, second, strict=True) for entry in pair]
 
 
 def _ratio(channels: Dim, per_group: Dim) -> Dim:

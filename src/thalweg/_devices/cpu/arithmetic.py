@@ -76,6 +76,7 @@ _ANY_TYPE: dict[str, Callable[..., Value]] = {
     "Sub": Value.__sub__,
     "Mul": Value.__mul__,
     "RealDiv": Value.__truediv__,
+    "_MultiplyAdd": lambda x, y, total: x.function.multiply_add(x, y, total),
     "Neg": Value.__neg__,
     "Equal": Value.equals,
     "SelectV2": lambda condition, *choices: condition.function.select(condition, *choices),

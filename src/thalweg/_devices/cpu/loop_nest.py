@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from thalweg._core import kernel
 from thalweg._core.kernel import Kernel, Reduce
 from thalweg._core.sizes import ceil_divide
-from thalweg._core.symbolic import Size, Symbol, stride
+from thalweg._core.symbolic import Size, Symbol, stride, symbols
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Value, Variable
 from thalweg._devices.cpu.points import KernelFunction, Point
@@ -17,6 +18,7 @@ from thalweg._devices.cpu.target import Target
 
 # About how many elements one task covers.
 _GRAIN = 2048
+_STENCIL_GRAIN = 8192
 # A reduction uses this many registers side by side, to hide the latency of each addition.
 _CHAINS = 4
 # The extent that a choice assumes for a symbolic axis.
@@ -46,6 +48,15 @@ def _side_by_side(code: Kernel, target: Target) -> int:
     return max(target.registers // 8 >> functions // 2, 1) if functions else 1
 
 
+def _is_stencil(code: Kernel, target: Target) -> bool:
+    """Whether registers can hold several vectors, such as a depthwise filter's, along a row."""
+    if code.reduction is not None or code.serial or len(code.axes) < 2:
+        return False
+    row, column = code.axes[-2:]
+    along = [x for x in code.loads if stride(x.index, column) == 1 and not (x.offset or x.guard)]
+    return 6 <= sum(row not in symbols(load.index) for load in along) <= target.registers - 4
+
+
 class LoopNest:
     def __init__(self, code: Kernel, target: Target) -> None:
         self.code = code
@@ -63,14 +74,16 @@ class LoopNest:
         free = [axis for axis in code.axes if axis not in code.serial]
         self.serial = [axis for axis in code.axes if axis in code.serial]
         work = _typical(kernel.volume([*self.serial, *(reduction.axes if reduction else ())]))
+        self.is_stencil = _is_stencil(code, target)
+        grain = _STENCIL_GRAIN if self.is_stencil else _GRAIN
         self.inner: list[Symbol] = []
         while (
-            free and isinstance(extent := kernel.extent(free[-1]), int) and work * extent <= _GRAIN
+            free and isinstance(extent := kernel.extent(free[-1]), int) and work * extent <= grain
         ):
             work *= extent
             self.inner.insert(0, free.pop())
         self.outer, self.cut = free[:-1], free[-1] if free else None
-        self.chunk = max(_GRAIN // max(work, 1), 1)
+        self.chunk = max(grain // max(work, 1), 1)
         if self.cut is not None and self.cut == self.vector_axis:
             # Under a serial loop, short pieces of each row would waste the cache.
             self.chunk = ceil_divide(_GRAIN if self.serial else self.chunk, self.lanes) * self.lanes
@@ -101,12 +114,34 @@ class LoopNest:
             point.finish(self.code)
             return
         (axis, (start, stop)), *rest = ranges
+        if self.is_stencil and len(ranges) == 2:
+            column, ends = rest[0]
+            for vector in point.vectors(column, self.lanes, *ends):
+                self._row(vector, axis, start, stop)
+            return
         if axis == self.vector_axis:
             for vector in point.vectors(axis, self.lanes, start, stop):
                 self._nest(vector, rest)
         else:
             with point.function.loop(start, stop) as index:
                 self._nest(point.at({axis: index}), rest)
+
+    def _row(self, vector: Point, row: Symbol, start: Any, stop: Any) -> None:
+        """Away from the borders, where every test of an index holds, no load needs a mask."""
+        f, code = vector.function, self.code
+        tests = [x for x in code.expressions if isinstance(x, kernel.Within)]
+        tests = [test for test in tests if self.vector_axis not in symbols(test.index)]
+        vector.compute_ahead(code, [row])
+        with f.loop(start, stop) as index:
+            point, always = vector.at({row: index}), f.constant(True, "i1")
+            is_inside = reduce(Value.__and__, (point[test] for test in tests), always)
+            with f.when(is_inside):
+                inside = vector.at({row: index})
+                inside.assume(tests)
+                inside.finish(code)
+            if tests:
+                with f.when(~is_inside):
+                    point.finish(code)
 
     def _reduce(self, point: Point, reduction: Reduce) -> Value:
         f, dtype = point.function, reduction.dtype
@@ -116,15 +151,20 @@ class LoopNest:
         def combine(first: Value, second: Value) -> Value:
             return arithmetic.apply(reduction.op, [first, second], dtype, dtype)
 
+        def with_term(at: Point) -> Value:
+            if reduction.op == "AddV2" and (factors := kernel.factors(reduction.body)):
+                return f.multiply_add(at[factors[0]], at[factors[1]], total.get())
+            return combine(total.get(), at[reduction.body])
+
         with point.loops([axis for axis in reduction.axes if axis != self.vector_axis]) as inside:
             if self.vector_axis not in reduction.axes:
-                total.set(combine(total.get(), inside[reduction.body]))
+                total.set(with_term(inside))
             else:
                 assert self.vector_axis is not None
                 for each in inside.vectors(
                     self.vector_axis, self.lanes, 0, point.extent(self.vector_axis)
                 ):
-                    updated = combine(total.get(), each[reduction.body])
+                    updated = with_term(each)
                     total.set(f.select(each.mask, updated, total.get()) if each.mask else updated)
         result = total.get()
         if self.vector_axis not in reduction.axes:

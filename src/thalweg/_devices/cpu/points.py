@@ -82,6 +82,11 @@ class Point:
             if is_ready and used.isdisjoint(axes) and not isinstance(expr, kernel.Reduce):
                 self._ahead[expr] = self[expr]
 
+    def assume(self, tests: Sequence[Expr]) -> None:
+        """Takes these conditions to be true here, and so forgets the others computed ahead."""
+        self.values = {x: value for x, value in self.values.items() if not x.dtype.is_bool}
+        self.values |= dict.fromkeys(tests, self.function.constant(True, "i1"))
+
     def prefetch(self, access: Load, further: Size) -> None:
         f, scalar = self.function, arithmetic.memory_type(access.dtype)
         f.prefetch(f.offset(f.buffers[access.buffer], scalar, self.index(access.index + further)))

@@ -110,6 +110,9 @@ class ProductPlan:
         # Neighbouring tasks share their panel, or else their rows: whichever is dearer to reload.
         row_bytes = _typical(self.height) * _typical(self.length) * left.dtype.size
         is_tall = _typical(self.height) > _typical(self.width) and row_bytes > _CACHED_BYTES
+        # With a small matrix, a thread keeps to the rows that its other kernels make and read.
+        matrix_bytes = _typical(self.width) * _typical(self.length) * left.dtype.size
+        is_tall |= self.is_packed and matrix_bytes <= _CACHED_BYTES and _typical(self.height) > 64
         self.shares_rows = is_tall if isinstance(self.height, int) else len(rows) > 1
         # Rows that lie side by side, a page or so from their next elements, are copied together.
         self.packs_rows = self._has_scattered_depth() and self.panels != 1
