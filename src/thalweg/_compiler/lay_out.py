@@ -52,9 +52,9 @@ class _Packer(Simplifier):
 
     def _product(self, a: Tensor, b: Tensor, **labels: str) -> Tensor | None:
         windows = self.producers.get(id(a))
-        if self._lasts(b) and winograd.is_worthwhile(windows, b, labels):
+        if winograd.is_worthwhile(windows, b, labels, is_steady=self._lasts(b)):
             assert windows is not None
-            return winograd.convolve(self, windows, b)
+            return winograd.convolve(self, windows, b, labels)
         left, right, result = labels["left"], labels["right"], labels["result"]
         size = dict(zip(left + right, dims(a) + dims(b), strict=True))
         last = next((label for label in reversed(result) if size[label] != 1), None)
