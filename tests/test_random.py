@@ -124,6 +124,13 @@ def test_an_empty_range_can_fill_an_empty_shape():
         r.uniform([1], 2, 2, tf.int32)
 
 
+def test_a_function_draws_tensorflows_numbers_from_the_global_seed(tier):
+    r.set_seed(1)
+    draw = tf.function(lambda: (r.uniform([1]), r.normal([1])))
+    numbers = np.ravel([draw(), draw()])
+    assert numbers == pytest.approx([0.812696, 0.281834, 0.527289, -0.290257], abs=1e-5)
+
+
 def test_later_calls_with_a_seed_stay_in_step_with_tensorflow():
     r.set_seed(1)
     *_, order = (r.shuffle(tf.range(5), seed=3) for _ in range(3))

@@ -219,6 +219,13 @@ class SymbolicTensor(Tensor):
     def __bool__(self) -> bool:
         raise self._refuse("Using a symbolic tensor as a Python bool")
 
+    def __int__(self) -> int:
+        """Programs convert a tensor once `tf.get_static_value` has shown that it is known."""
+        value = constant_value(self)
+        if value is None:
+            raise self._refuse("Converting a symbolic tensor to a Python int")
+        return int(value.item())
+
     def __iter__(self) -> Iterator[Tensor]:
         if self._dims == ():
             raise TypeError("Cannot iterate over a scalar tensor.")

@@ -16,6 +16,7 @@ from thalweg._core.tensor import Tensor, unwrap
 from thalweg._data.randomness import element_positions, is_stream_position
 from thalweg._data.stage import Element, Run
 from thalweg._data.structure import flat_specs, specs_of, structured
+from thalweg._runtime import seeds
 from thalweg._runtime.executor import executor_of
 from thalweg._tracing.specs import components
 
@@ -37,6 +38,7 @@ def trace(function: Any, specs: Sequence[Any], finish: Callable[[Any], Any]) -> 
     from thalweg._tracing.autograph.conversion import converted
 
     graph = Graph(getattr(function, "__name__", "function"))
+    seeds.independent_graphs.add(graph)
     with graph.as_default():
         parameters = [graph.add_parameter(spec) for spec in flat_specs(tuple(specs))]
         result = finish(converted(function)(*structured(tuple(specs), parameters)))

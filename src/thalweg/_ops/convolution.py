@@ -112,7 +112,8 @@ class _Convolution:
         starts = tuple(n - 1 for n in taps)
         padded = spread_space(g, 0, starts, ones, tuple(map(add, counts, starts)))
         windows = raw._Windows(padded, counts=counts, sizes=taps, strides=ones, dilations=ones)
-        whole = spread_space(raw.ExpandDims(filter, 0), 0, (0,) * count, ones, tuple(map(mul, taps, strides)))
+        whole_sizes = tuple(map(mul, taps, strides))
+        whole = spread_space(raw.ExpandDims(filter, 0), 0, (0,) * count, ones, whole_sizes)
         by_phase = raw.Reshape(whole, (*_interleaved(taps, strides), *dims(filter)[count:]))
         mirrored = raw.ReverseV2(by_phase, range(0, 2 * count, 2))
 
@@ -133,7 +134,8 @@ class _Convolution:
             return raw.ConcatV2([first, rest], tap)
 
         order = _interleaved(range(1, count + 1), range(count + 1, 2 * count + 1))
-        result = raw.Transpose(phases(windows, mirrored, 0), (0, *order, *range(2 * count + 1, 2 * count + 3)))
+        channels = 2 * count + 1, 2 * count + 2
+        result = raw.Transpose(phases(windows, mirrored, 0), (0, *order, *channels))
         result = raw.Reshape(result, (self.image[0], *map(mul, counts, strides), self.image[-1]))
         for axis, span in enumerate(zip(geometry.before, geometry.space, strict=True), 1):
             result = part(result, axis, *span)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial, reduce
 from typing import Any
 
@@ -11,7 +12,7 @@ from thalweg._core import dtypes, kernel
 from thalweg._core.context import state
 from thalweg._core.convert import from_sizes
 from thalweg._core.errors import NotStatic, invalid
-from thalweg._core.registry import Call, composite, known, primitive, raw
+from thalweg._core.registry import MAX_STATIC_ELEMENTS, Call, composite, known, primitive, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, differ, exact, less, merge, show
 from thalweg._core.tensor import Array, SymbolicTensor, Tensor, constant_value, dims, rank, spec_of
 from thalweg._ops.creation import zero
@@ -67,7 +68,12 @@ def invert_permutation(x: Tensor) -> Tensor:
 
 @primitive("BroadcastTo", static=("shape",), on_sizes=True)
 def broadcast_to(input: Array, shape: Dims) -> Array:
-    return np.broadcast_to(input, shape)
+    if math.prod(shape) > MAX_STATIC_ELEMENTS:
+        return np.broadcast_to(input, shape)
+    # NumPy is slow to make such a view, and slow to start every op on it.
+    result = np.empty(shape, input.dtype)
+    result[...] = input
+    return result
 
 
 @broadcast_to.shape

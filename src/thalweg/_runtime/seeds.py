@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import weakref
 from collections.abc import Hashable
@@ -12,6 +13,7 @@ import numpy as np
 from thalweg._core.context import eagerly, state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import int64, uint64
+from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._runtime.variables import Variable
@@ -33,6 +35,8 @@ class _Seeds:
 
 
 _seeds = _Seeds(None)
+# Graphs whose ops must not repeat another graph's numbers.
+independent_graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
 _traced_positions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -48,6 +52,10 @@ def set_seed(seed: int | None) -> None:
 
 def seed_pair(op_seed: int | None) -> tuple[int, int]:
     """The key and the stream number for one op."""
+    graph = state.context if isinstance(state.context, Graph) else None
+    if op_seed is None and _seeds.seed is not None and graph and graph not in independent_graphs:
+        # As in TensorFlow, each graph numbers its ops from 0.
+        op_seed = next(graph.derived.setdefault(seed_pair, itertools.count()))
     if op_seed is None:
         source = _seeds.eager_op_seeds if state.context.is_eager else _seeds.traced_op_seeds
         key = source.randint(0, _LIMIT) if _seeds.seed is None else _seeds.seed
