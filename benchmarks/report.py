@@ -33,6 +33,7 @@ def speed(results, machine):
 def costs(results):
     peers = [engine for engine in ("TensorFlow", "XLA") if engine in engines_in(results)]
     header = ["", "First call, s", "With a warm cache", *peers, "Peak MB", "TensorFlow"]
+    header.append("All threads vs one")
     rows = []
     for workload, figures in results.items():
         firsts = (
@@ -42,6 +43,7 @@ def costs(results):
         )
         peaks = figures[OURS]["peak_mb"], figures["TensorFlow"]["peak_mb"]
         rows.append([workload, *(f"{x:.2f}" for x in firsts), *(f"{x:.0f}" for x in peaks)])
+        rows[-1].append(f"{figures[OURS]['alone'] / figures[OURS]['step']:.2f}")
     return table(header, rows)
 
 
@@ -58,7 +60,12 @@ def tables(results, small):
         f"The limit is {machine['flops'] / 1e9:.0f} GFLOP/s for products, "
         f"or copying the input at {4 * machine['copied_floats'] / 1e9:.0f} GB/s."
     )
-    return "\n\n".join([speed(results, machine), limits, costs(results), overheads(small)])
+    compiling = (
+        "The first training step of 10 layers takes {:.1f} s, and of 100 layers {:.1f} s. "
+        "A transformer layer's step compiles {} times for 100 lengths, and {} for 100 batch sizes."
+    ).format(*machine["layers"], *machine["compiles"])
+    parts = [speed(results, machine), limits, costs(results), compiling, overheads(small)]
+    return "\n\n".join(parts)
 
 
 def chart(results):

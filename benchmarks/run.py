@@ -77,13 +77,18 @@ def contest(workload, options):
             enough = max(round(ROUND_SECONDS / worker.ask(CHECKED_STEPS)["seconds"]), 2)
             counts[engine] = steps(workload) if workload in TRAINING else enough
             worker.ask(counts[engine])
+        # This one also shows what a first call costs when the cache is warm.
+        alone = Worker(stack, OURS, workload, options, environment | {"THALWEG_THREADS": "1"})
+        figures[OURS] |= {"warm": alone.ask(1)["seconds"], "flops": alone.ask(0)["flops"]}
+        alone.ask(counts[OURS])
+        times_alone = []
         for _ in range(options.rounds):
+            times_alone.append(alone.ask(counts[OURS])["seconds"])
             for engine, worker in workers.items():
                 answer = worker.ask(counts[engine])
                 figures[engine]["steps"].append(answer["seconds"])
                 figures[engine]["peak_mb"] = answer["peak_mb"]
-        again = Worker(stack, OURS, workload, options, environment)
-        figures[OURS] |= {"warm": again.ask(1)["seconds"], "flops": again.ask(0)["flops"]}
+        figures[OURS]["alone"] = statistics.median(times_alone)
     for engine, own in figures.items():
         own["step"] = statistics.median(own["steps"])
         if not np.allclose(own["result"], figures[OURS]["result"], rtol=2e-3, atol=1e-7):
@@ -98,8 +103,10 @@ def small_figures(options):
     for package, python in pythons.items():
         command = [python, str(HERE / "small.py"), package]
         environment = os.environ | (WITHOUT_AVX512 if options.avx2 else {})
-        output = subprocess.run(command, check=True, capture_output=True, env=environment).stdout
-        found[package] = json.loads(output)
+        with tempfile.TemporaryDirectory() as cache:
+            environment["THALWEG_CACHE"] = cache
+            finished = subprocess.run(command, check=True, capture_output=True, env=environment)
+        found[package] = json.loads(finished.stdout)
     return found
 
 

@@ -13,7 +13,7 @@ def best(function, number):
 
 def limits(tf):
     """The rate of a product that stays in cache, and of a copy that does not."""
-    weights, rows, large = tf.Variable(tf.ones((256, 512))), tf.ones((192, 256)), tf.ones(1 << 22)
+    weights, rows, large = tf.Variable(tf.ones((256, 512))), tf.ones((192, 256)), tf.range(2.0**22)
 
     @tf.function(jit_compile=True)
     def products(x):
@@ -29,6 +29,39 @@ def limits(tf):
     }
 
 
+def compiling(tf):
+    """How the first call grows with depth, and how often new sizes compile."""
+    layers = tf.keras.layers
+
+    def first_step(depth):
+        # No two layers have the same shape, so they share no kernel.
+        stack = [layers.Dense(100 + 100 * at // depth, "relu") for at in range(depth)]
+        model = tf.keras.Sequential([tf.keras.Input((32,)), *stack, layers.Dense(1)])
+        model.compile("adam", "mse")
+        start = time.perf_counter()
+        with tf.options(compile="always"):
+            model.train_on_batch(tf.ones((32, 32)), tf.ones((32, 1)))
+        return time.perf_counter() - start
+
+    def compiles(shapes):
+        x = tf.keras.Input((None, 32))
+        model = tf.keras.Model(
+            x, layers.LayerNormalization()(layers.MultiHeadAttention(2, 16)(x, x))
+        )
+        model.compile("adam", "mse")
+        before = tf.statistics()
+        with tf.options(compile="always"):
+            for shape in shapes:
+                model.train_on_batch(tf.ones(shape), tf.ones(shape))
+        return (tf.statistics() - before)["compiles"]
+
+    sizes = range(2, 102)
+    return {
+        "layers": [first_step(10), first_step(100)],
+        "compiles": [compiles((4, n, 32) for n in sizes), compiles((n, 9, 32) for n in sizes)],
+    }
+
+
 def main(package):
     start = time.perf_counter()
     tf = importlib.import_module(package)
@@ -36,8 +69,9 @@ def main(package):
     tf.matmul(x, x).numpy()
     figures = {"start": time.perf_counter() - start}
     ops = {"x + x": lambda: x + x, "x * 2.0": lambda: x * 2.0, "matmul": lambda: tf.matmul(x, x)}
-    figures["ops"] = {name: best(op, 1000) for name, op in ops.items()}
-    print(json.dumps(figures | (limits(tf) if package == "thalweg" else {})))
+    ops |= {"exp": lambda: tf.exp(x), "x[1]": lambda: x[1]}
+    figures["ops"] = {name: best(op, 3000) for name, op in ops.items()}
+    print(json.dumps(figures | (limits(tf) | compiling(tf) if package == "thalweg" else {})))
 
 
 main(sys.argv[1])

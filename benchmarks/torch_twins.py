@@ -62,10 +62,24 @@ def convolution(layer):
     return nn.Sequential(pad, module, activation(layer))
 
 
+def separable(layer):
+    first, second = (np.asarray(x) for x in (layer.depthwise_kernel, layer.pointwise_kernel))
+    channels, (pad, even) = first.shape[2], padding(layer, layer.kernel_size)
+    shape = channels, channels, layer.kernel_size, layer.strides, even
+    depthwise = nn.Conv2d(*shape, groups=channels, bias=False)
+    pointwise = nn.Conv2d(channels, layer.filters, 1, bias=layer.use_bias)
+    loaded(depthwise, weight=first.transpose(2, 3, 0, 1))
+    loaded(pointwise, weight=second.transpose(3, 2, 0, 1))
+    loaded(pointwise, **({"bias": layer.bias} if layer.use_bias else {}))
+    return nn.Sequential(pad, depthwise, pointwise, activation(layer))
+
+
 def pooling(layer):
     pad, even = padding(layer, layer.pool_size)
     shape = layer.pool_size, layer.strides, even
     if type(layer).__name__ == "MaxPooling2D":
+        if isinstance(pad, nn.ZeroPad2d):
+            pad = nn.ConstantPad2d(pad.padding, -np.inf)
         return nn.Sequential(pad, nn.MaxPool2d(*shape))
     return nn.Sequential(pad, nn.AvgPool2d(*shape, count_include_pad=False))
 
@@ -129,6 +143,7 @@ LAYERS = {
     "ReLU": lambda layer: nn.ReLU6() if layer.max_value == 6 else nn.ReLU(),
     "Rescaling": lambda layer: per_channel(layer.scale, layer.offset),
     "Reshape": lambda layer: nn.Unflatten(1, (-1, 1, 1)),
+    "SeparableConv2D": separable,
     "Softmax": lambda layer: nn.Softmax(-1),
     "ZeroPadding2D": lambda layer: nn.ZeroPad2d((*layer.padding[1], *layer.padding[0])),
 }

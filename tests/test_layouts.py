@@ -1,6 +1,7 @@
 """Packed weights, Winograd, sweeps and counted loops give the plain results, and do take effect."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -165,6 +166,34 @@ def test_attention_never_holds_all_its_scores(compiled):
     assert counts["compiles"] <= 3
     kernels = tf.explain(attention, *inputs).kernels
     assert kernels.startswith("0: for each of") and "tmp" not in kernels
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_is_trained_without_all_its_scores(is_causal, device, monkeypatch):
+    def masked(q, k, v):
+        scores = tf.einsum("bihd,bjhd->bhij", q, k)
+        is_seen = tf.range(tf.shape(q)[1])[:, None] >= tf.range(tf.shape(k)[1])
+        return tf.einsum("bhij,bjhd->bihd", tf.nn.softmax(tf.where(is_seen, scores, -1e9)), v)
+
+    monkeypatch.setattr("thalweg._compiler.recompute._HUGE", 1 << 16)
+    function = with_gradients(masked if is_causal else attention)
+    traced = with_unknown_sizes(function, *[random(1, 1, 1, 1)] * 3)
+    for length in (130, 131, 7, 150):
+        inputs = [random(2, length, 3, 8, seed=seed) for seed in range(3)]
+        assert_close(traced(*inputs), eagerly(function, *inputs), 10)
+    commands = re.findall(r"^\d+: (.*)", tf.explain(function, *inputs).kernels, re.MULTILINE)
+    assert sum(command.startswith("for each of") for command in commands) == 2
+    assert not any("Exp" in command or "Contract" in command for command in commands)
+
+
+def test_scores_that_are_returned_are_stored(device, monkeypatch):
+    def weights_and_mix(q, v):
+        weights = tf.nn.softmax(tf.matmul(q, q, transpose_b=True))
+        return weights @ v, weights, tf.reduce_sum(weights, 0)
+
+    monkeypatch.setattr("thalweg._compiler.recompute._HUGE", 1 << 16)
+    inputs = random(6, 130, 8), random(6, 130, 5)
+    assert_close(tf.function(weights_and_mix)(*inputs), eagerly(weights_and_mix, *inputs), 5)
 
 
 def recurrent(x, w, u, backwards=False):

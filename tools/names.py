@@ -22,7 +22,7 @@ def public_names(module, prefix=""):
         member = getattr(module, name, None)
         if not inspect.ismodule(member):
             yield path
-        elif "._api.v2" in member.__name__:
+        elif "._api.v2" in member.__name__ or path == "experimental":
             yield from public_names(member, f"{path}.")
 
 
@@ -55,16 +55,13 @@ def with_table(page, paths, uses):
         areas[path.partition(".")[0] if "." in path else ""].append(path)
     with open(uses, newline="") as file:
         used = [line["symbol"].removeprefix("tf.") for line in csv.DictReader(file, delimiter="\t")]
-    absent = sorted(path for path in used if not exists(path))
     lines = [
         "| Namespace | Built | Of | Missing |",
         "|---|---|---|---|",
         *(row(area, areas[area]) for area in sorted(areas)),
         "",
         f"Of the {len(used)} names that Keras and a sample of public notebooks use, "
-        f"{len(used) - len(absent)} exist. The others are "
-        + ", ".join(f"`{path}`" for path in absent)
-        + ".",
+        f"{sum(map(exists, used))} exist.",
     ]
     before, start, rest = page.partition("<!-- names -->\n")
     _, end, after = rest.partition("<!-- end of names -->")

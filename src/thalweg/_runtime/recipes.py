@@ -116,7 +116,7 @@ _known: dict[Any, _Recipe | int | None] = {}
 def run_by_recipe(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor] | None:
     """The results of an op without effects, or None. An error is left to the long way."""
     signature: list[Any] = [op, *attrs.items()]
-    values = []
+    values: list[Any] = []
     try:
         for value in op.resolve(inputs) if op.static else inputs:
             if type(value) is EagerTensor:

@@ -125,7 +125,7 @@ def _export_any_rank(name: str) -> None:
     ) -> Tensor:
         return _axis_by_axis(convert(input_tensor, hint=hint), fft_length, axes, norm, **kind)
 
-    export_function(transform, f"signal.{name}")
+    export_function(transform, f"signal.{name}", name)
 
 
 for _name in ("fftnd", "ifftnd", "rfftnd", "irfftnd"):
