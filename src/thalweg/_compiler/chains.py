@@ -99,15 +99,24 @@ class Chain:
         return self._add(task, {d: pairs[self.members[like][d]] for d in self.dimensions})
 
 
+def _matrices(code: kernel.Kernel) -> list[Load]:
+    assert code.reduction is not None
+    loads = [x for x in kernel.walk([code.reduction]) if isinstance(x, Load)]
+    return [load for load in loads if code.axes[-1] in symbols(load.index)]
+
+
+def is_batch(task: Task, axis: Symbol) -> bool:
+    """Whether a product has another matrix for each index of the axis."""
+    return any(axis in symbols(load.index) for load in _matrices(task.kernel))
+
+
 def _gains(task: Task, axes: list[Symbol]) -> bool:
     """Whether each slice of a product has a matrix of its own, or a small one as attention has."""
     code = task.kernel
     assert code.reduction is not None
-    loads = [x for x in kernel.walk([code.reduction]) if isinstance(x, Load)]
-    matrices = [load for load in loads if code.axes[-1] in symbols(load.index)]
-    if any(symbols(load.index) & set(axes) for load in matrices):
+    if any(is_batch(task, axis) for axis in axes):
         return True
-    is_packed = any(load.panel_width for load in matrices)
+    is_packed = any(load.panel_width for load in _matrices(code))
     narrowest = min(typical_volume(code.reduction.axes), typical_volume(code.axes[-1:]))
     widest = max(typical_volume(code.reduction.axes), typical_volume(code.axes[-1:]))
     return not is_packed and widest >= 8 * narrowest and typical_volume(axes) >= 8 * narrowest

@@ -14,6 +14,7 @@ from thalweg._compiler.chains import (
     LARGEST_SLICE,
     MIN_SLICES,
     Chain,
+    is_batch,
     is_product,
     typical,
     typical_volume,
@@ -63,9 +64,10 @@ class _Slicing:
         extents = {dimension: kernel.extent(first[dimension]) for dimension in chain.dimensions}
         total = typical_volume([first[dimension] for dimension in extents])
         rows = max(_SLICE * total // largest, 1)
-        if any(map(is_product, chain.members)):
-            rows = max(min(_PRODUCT_ROWS, LARGEST_SLICE * 4 * total // largest), rows)
         *self._outer, self._cut = chain.dimensions
+        products = filter(is_product, chain.members)
+        if not all(is_batch(task, chain.members[task][self._cut]) for task in products):
+            rows = max(min(_PRODUCT_ROWS, LARGEST_SLICE * 4 * total // largest), rows)
         while self._outer and typical(extents[self._cut]) * 2 <= rows:
             if not isinstance(extents[self._cut], int):
                 break
