@@ -1,9 +1,11 @@
-"""Times Thalweg beside its peers. The contestants take turns, so that drift affects all alike."""
+"""Times Thalweg beside its peers. The contestants take turns, so that drift affects all alike.
+
+Each one's best round counts, since a shared machine can halve any round's speed.
+"""
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -88,9 +90,9 @@ def contest(workload, options):
                 answer = worker.ask(counts[engine])
                 figures[engine]["steps"].append(answer["seconds"])
                 figures[engine]["peak_mb"] = answer["peak_mb"]
-        figures[OURS]["alone"] = statistics.median(times_alone)
+        figures[OURS]["alone"] = min(times_alone)
     for engine, own in figures.items():
-        own["step"] = statistics.median(own["steps"])
+        own["step"] = min(own["steps"])
         if not np.allclose(own["result"], figures[OURS]["result"], rtol=2e-3, atol=1e-7):
             sys.exit(f"{engine} and {OURS} give different results for {workload}.")
     return figures
@@ -118,7 +120,7 @@ def main():
     parser.add_argument("--engines", nargs="+", default=ENGINES, choices=ENGINES)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--avx2", action="store_true", help="switch AVX-512 off")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     options = parser.parse_args()
     options.engines = list(dict.fromkeys([OURS, "TensorFlow", *options.engines]))

@@ -16,15 +16,13 @@ from thalweg._core.settings import counters
 from thalweg._devices.cpu import disk_cache
 from thalweg._devices.cpu.target import Target
 
-# The emitter has vectorised and tiled already, so only clean-up and loop passes are worth running.
+# The emitter has vectorised, tiled and unrolled already, so only clean-up is worth running.
 _PASSES = (
     "sroa",
     "instruction_combine",
     "simplify_cfg",
     "new_gvn",
     "loop_rotate",
-    "loop_unroll",
-    "instruction_combine",
     "simplify_cfg",
 )
 _lock = threading.Lock()
