@@ -23,5 +23,6 @@ env/bin/pip install -q pytest hypothesis
 env/bin/pytest -q -p no:cacheprovider "$root/tests/test_keras.py"
 
 env/bin/pip uninstall -q -y thalweg keras llvmlite
-env/bin/pip install -q "thalweg[keras] @ git+file://$root"
+# The pip that comes with Python 3.11 refuses a named URL without a host.
+env/bin/pip install -q "thalweg[keras] @ git+file://localhost$root"
 run_example
