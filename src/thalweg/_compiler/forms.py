@@ -15,6 +15,7 @@ from thalweg._core.dtypes import DType
 from thalweg._core.registry import primitive
 from thalweg._core.sizes import Dims, ceil_divide
 from thalweg._core.tensor import Array, Tensor, dims
+from thalweg._ops.elementwise import elementwise
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -34,7 +35,7 @@ def _lower_blank(at: kernel.Element, **_: Any) -> kernel.Update:
     return kernel.Update(lambda result: kernel.Kernel((), (kernel.Store(result(0), zero),)))
 
 
-@primitive("_MultiplyAdd")
+@elementwise("_MultiplyAdd")
 def multiply_add(x: Array, y: Array, total: Array) -> Array:
     """One term of a sum of products. A device need not round the product."""
     return x * y + total
