@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -57,6 +58,48 @@ def test_functions_share_a_packed_form(compiled):
     with counting() as later:
         tf.function(lambda x: tf.tanh(x @ w))(random(5, 64))
     assert counts["conversions"] >= 1 and later["conversions"] == 0
+
+
+def test_large_packed_weights_are_held_once(compiled):
+    x = random(3, 500)
+    tf.function(lambda x: x @ tf.ones((500, 500)))(x)
+    tracemalloc.start()
+    try:
+        weights = [tf.Variable(random(500, 500, seed=seed)) for seed in range(16)]
+        before, _ = tracemalloc.get_traced_memory()
+        layer = tf.function(lambda x: sum(x @ w for w in weights))
+        layer(x), layer(x[:2]), layer(x[:1])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * before
+    assert_close(layer(x), x @ sum(random(500, 500, seed=seed) for seed in range(16)), 50)
+
+
+@pytest.mark.parametrize("equation", ["ik,khj->ihj", "ik,hjk->ijh", "hk,hkj->hj"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda w: w,
+        lambda w: w.assign_add(tf.ones(w.shape)),
+        lambda w: w.assign(tf.ones(w.shape)),
+        lambda w: w.scatter_nd_update([[0, 1, 2]], [7.0]),
+        lambda w: tf.function(lambda: w[1] * 2)(),
+        lambda w: tf.function(lambda: w.assign(w * 2))(),
+        lambda w: tf.function(lambda x: tf.einsum("ia,abc->ibc", x, w))(tf.ones((2, 43))),
+    ],
+)
+def test_weights_that_are_held_only_packed_serve_every_other_use(equation, use, device):
+    x, values = random(43, 43), random(43, 43, 43)
+    w, twin = tf.Variable(values), tf.Variable(values)
+    layer = tf.function(lambda x: tf.einsum(equation, x, w))
+    assert_close(layer(x), np.einsum(equation, x, values), 50)
+    assert_close(tf.identity(use(w)), tf.identity(use(twin)))
+    assert_close(layer(x), np.einsum(equation, x, twin.numpy()), 50)
+    with counting() as counts:
+        np.testing.assert_array_equal(w.numpy(), twin.numpy())
+        layer(x), w.numpy()
+    assert counts["conversions"] <= 2
 
 
 def test_weights_that_always_change_stop_being_packed(compiled):

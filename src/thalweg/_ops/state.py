@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ _HANDLE = {"resource": {dtypes.resource}}
 _ONE_HOLDER = 2
 
 
+class Stowed:
+    """Stands for an array that now exists only in a device's form."""
+
+    def __init__(self, shape: tuple[int, ...], restore: Callable[[], Array]) -> None:
+        self.shape, self.ndim, self.restore = shape, len(shape), restore
+
+
 class Storage:
     """What a variable's handle points to."""
 
@@ -27,14 +35,27 @@ class Storage:
         # Those who keep hold of `array` between calls. Each has a `forget` method.
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.variable = weakref.ref(variable)
-        self.array = array
+        self.held: Array | Stowed = array
+        # Once the plain array has been missed, it is kept beside its forms.
+        self.may_stow = True
         self.trainable = trainable
         # Whether a tensor may hold the same array. If so, compiled code copies before it writes.
         self.is_shared = True
         self.lock = threading.RLock()
 
+    @property
+    def array(self) -> Array:
+        with self.lock:
+            if isinstance(self.held, Stowed):
+                self.held, self.may_stow = self.held.restore(), False
+            return self.held
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        self.held = array
+
     def __setattr__(self, name: str, value: Any) -> None:
-        is_news = name in ("array", "is_shared") and getattr(self, name, None) is not value
+        is_news = name in ("held", "is_shared") and getattr(self, name, None) is not value
         super().__setattr__(name, value)
         if is_news:
             self._tell_readers()

@@ -81,6 +81,8 @@ class Feeder:
         self._variables = [source for source, role in roles.items() if role is Role.VARIABLE]
         converted = [source for source, at in places.items() if at in forms.places]
         self._converted = [source for source in converted if roles[source] is Role.VARIABLE]
+        used = set(launcher.used)
+        self._plain = [source for source in self._variables if places.get(source) in used]
         self._lasting = list(dict.fromkeys(self._variables + converted))
         self._passing = [x for x in roles if roles[x] is Role.ARRAY and x not in converted]
         self._can_remember = {Role.LIST, Role.SIZES}.isdisjoint(roles.values())
@@ -121,14 +123,18 @@ class Feeder:
         if sizes is None:
             return None
         arrays = arguments.arrays
+        for source in self._plain:
+            arrays[self._places[source]] = unwrap(values[source]).array
         written: list[Storage] = [unwrap(values[source]) for source in self._written]
         for storage, source in zip(written, self._written, strict=True):
             if storage.is_shared:
                 storage.array = self._launcher.private_copy(storage.array)
                 storage.is_shared, arrays[self._places[source]] = False, storage.array
-        for source in self._converted:
-            unwrap(values[source]).is_shared = True
-        arrays += self._forms.make(arrays, self._launcher.private_copy)
+        converted = {self._places[source]: unwrap(values[source]) for source in self._converted}
+        for storage in converted.values():
+            storage.is_shared = True
+        spare = {at: converted[at] for at in converted.keys() - self._launcher.used}
+        arrays += self._forms.make(arrays, self._launcher.private_copy, spare)
         if self._can_remember:
             self._remember(values, sizes, arrays, written)
         locks.keep_only(set(written))

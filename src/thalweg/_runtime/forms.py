@@ -1,30 +1,40 @@
 """Keeps the forms that the compiler asks for, such as packed weights, from one call to the next.
 
 A form lasts as long as the arrays that it was made from. An array that is shared is never written
-again, so a write to a variable gives it a new array, and drops the old one's forms.
+again, so a write to a variable gives it a new array, and drops the old one's forms. A large
+variable that is read only as a packed matrix gives up its plain array, until that is asked for.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from thalweg._compiler.blocks import identity_of
+from thalweg._compiler.forms import pack, unpack
 from thalweg._compiler.steady import Form
 from thalweg._core.inference import run_reference
+from thalweg._core.registry import raw
 from thalweg._core.settings import counters
-from thalweg._core.tensor import Array, Tensor
+from thalweg._core.tensor import Array, Tensor, dims
+from thalweg._ops.state import Storage, Stowed
 from thalweg._runtime import profiler
 
 # How many calls show whether an input lasts.
 _PATIENCE = 8
+_MIN_STOWED_BYTES = 1 << 18
 
 
 class _Made:
-    def __init__(self, array: Array, sources: Sequence[Array]) -> None:
+    def __init__(self, array: Array) -> None:
         self.array: Array | None = array
+
+    def depend_on(self, sources: Sequence[Array | Stowed]) -> None:
         itself = weakref.ref(self)
 
         def drop(_: object) -> None:
@@ -53,13 +63,39 @@ def _recipe(form: Form) -> Hashable:
     return tuple(lines)
 
 
-def _compute(form: Form, sources: Sequence[Array]) -> Array:
-    values = dict(zip(map(id, form.sources), sources, strict=True))
+def _compute(form: Form, sources: Sequence[Array | Stowed]) -> Array:
+    plain = [x.restore() if isinstance(x, Stowed) else x for x in sources]
+    values = dict(zip(map(id, form.sources), plain, strict=True))
     for step in form.steps:
         arrays = [values.get(id(x), x._value) if isinstance(x, Tensor) else x for x in step.inputs]
         (output,) = step.outputs
         values[id(output)] = run_reference(step.op, arrays, step.attrs, output.dtype)
     return values[id(form.tensor)]
+
+
+def _is_rearrangement(form: Form) -> bool:
+    return all(step.op in (raw.Reshape, raw.Transpose, pack) for step in form.steps)
+
+
+def _restore(form: Form, made: _Made) -> Array:
+    """The source of a rearrangement."""
+    counters["conversions"] += 1
+    array: Any = made.array
+    for step in reversed(form.steps):
+        shape = dims(step.inputs[0])
+        if step.op is pack:
+            array = unpack.function(array, axis=step.attrs["axis"], columns=shape[-1])
+        elif step.op is raw.Transpose:
+            array = array.transpose(np.argsort(np.mod(step.inputs[1], len(shape))))
+        array = array.reshape(shape)
+    return array.copy()
+
+
+def _stow(storage: Storage, form: Form, made: _Made) -> None:
+    array = storage.held
+    is_large = not isinstance(array, Stowed) and array.nbytes >= _MIN_STOWED_BYTES
+    if is_large and storage.may_stow and _is_rearrangement(form):
+        storage.held = Stowed(array.shape, partial(_restore, form, made))
 
 
 class Forms:
@@ -93,21 +129,32 @@ class Forms:
             if self._repeats[at] >= _PATIENCE:
                 self.surprises[at] = True
 
-    def make(self, arguments: Sequence[Array], copy: Callable[[Array], Array]) -> list[Array]:
-        """`copy` puts an array in the device's memory."""
+    def make(
+        self, arguments: list[Any], copy: Callable[[Array], Array], spare: Mapping[int, Storage]
+    ) -> list[Array]:
+        """
+        Args:
+            copy: Puts an array in the device's memory.
+            spare: By place, the variables that the cluster reads only through forms. Each that
+                is stowed is replaced in `arguments` at once, so the next form can have its memory.
+        """
         made, arrays, changed = [], [], set[int]()
         for form, recipe, places in self._forms:
             sources = [arguments[at] for at in places]
-            key = recipe, *map(id, sources)
-            each = _made.get(key)
+            each = _made.get((recipe, *map(id, sources)))
             array = None if each is None else each.array
             if each is None or array is None:
                 counters["conversions"] += 1
                 changed.update(places)
                 with profiler.timed("host", "converting to the device's form"):
                     array = copy(_compute(form, sources))
+                each = _Made(array)
+                if len(places) == 1 and places[0] in spare:
+                    _stow(spare[places[0]], form, each)
+                    sources[0] = arguments[places[0]] = spare[places[0]].held
                 constants = [x._value for step in form.steps for x in step.operands]
-                each = _made[key] = _Made(array, sources + [x for x in constants if x is not None])
+                each.depend_on(sources + [x for x in constants if x is not None])
+                _made[recipe, *map(id, sources)] = each
             made.append(each)
             arrays.append(array)
         self._in_use = made

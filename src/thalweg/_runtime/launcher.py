@@ -37,8 +37,8 @@ class Launcher:
         self._layouts: BoundedCache[Layout] = BoundedCache(_REMEMBERED_LAYOUTS)
         used = {buffer for launch in program.launches for buffer in launch.buffers}
         used.update(c.unless for c in program.commands if isinstance(c, Jump) and c.unless)
-        self._used = [at for at, buffer in enumerate(program.inputs) if buffer in used]
-        inputs = [program.inputs[at] for at in self._used]
+        self.used = [at for at, buffer in enumerate(program.inputs) if buffer in used]
+        inputs = [program.inputs[at] for at in self.used]
         self._external = [*program.outputs, *inputs, *program.constants]
 
     @cached_property
@@ -80,7 +80,7 @@ class Launcher:
 
     def _run(self, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> list[Array] | None:
         device, layout = self.device, self.layout(sizes)
-        uploaded = {at: device.upload(inputs[at]) for at in self._used}
+        uploaded = {at: device.upload(inputs[at]) for at in self.used}
         arena_size, arena = self._take_arena(layout.arena_size)
         results = [device.allocate(layout.places[buffer].size) for buffer in self.program.outputs]
         regions = [arena, *results, *uploaded.values(), *self._constants]

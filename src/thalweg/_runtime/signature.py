@@ -50,7 +50,7 @@ def read_arguments(sources: Sequence[tuple[int, Role]], values: Values) -> Argum
             storage = tensor._value[()]
             # One variable passed twice is one resource.
             first = storages.setdefault(id(storage), place)
-            structure.append(layout(storage.array, sizes, arrays) if first == place else ~first)
+            structure.append(layout(storage.held, sizes, arrays) if first == place else ~first)
         elif role is Role.ARRAY:
             structure.append(layout(tensor._value, sizes, arrays))
         elif role is Role.SIZES:
