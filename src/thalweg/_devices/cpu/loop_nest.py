@@ -19,7 +19,7 @@ from thalweg._devices.cpu.target import Target
 # About how many elements one task covers.
 _GRAIN = 2048
 _STENCIL_GRAIN = 8192
-# A reduction uses this many registers side by side, to hide the latency of each addition.
+# A reduction or a polynomial uses this many registers side by side, to hide each step's latency.
 _CHAINS = 4
 # The extent that a choice assumes for a symbolic axis.
 _TYPICAL = 64
@@ -42,10 +42,10 @@ def _cost(reduction: Reduce, axis: Symbol, lanes: int) -> float:
     return gathers + 1 / max(min(_typical(kernel.extent(axis)), lanes), 1)
 
 
-def _side_by_side(code: Kernel, target: Target) -> int:
+def _side_by_side(code: Kernel) -> int:
     """A polynomial is one long chain of operations, too long for the processor to look past."""
     functions = sum(isinstance(x, kernel.Apply) and x.op in FUNCTIONS for x in code.expressions)
-    return max(target.registers // 8 >> functions // 2, 1) if functions else 1
+    return max(_CHAINS >> functions // 2, 1) if functions else 1
 
 
 def _is_stencil(code: Kernel, target: Target) -> bool:
@@ -67,7 +67,7 @@ class LoopNest:
             candidates += reversed(reduction.axes)
             candidates.sort(key=lambda axis: _cost(reduction, axis, native))
         self.vector_axis = candidates[0] if candidates else None
-        most = native * (_CHAINS if reduction is not None else _side_by_side(code, target))
+        most = native * (_CHAINS if reduction is not None else _side_by_side(code))
         self.lanes = 0 if self.vector_axis is None else _lanes(self.vector_axis, most)
 
         # One axis is cut into chunks. Those outside it number the tasks, and the rest are loops.

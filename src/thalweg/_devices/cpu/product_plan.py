@@ -120,7 +120,9 @@ class ProductPlan:
         if isinstance(self.panels, int):
             self.group = ceil_divide(self.panels, ceil_divide(self.panels, self.group))
         self.groups = ceil_divide(self.panels, self.group)
-        self.most_depth = _MAX_DEPTH // 2 if self.packs_rows else _MAX_DEPTH
+        # Such a copy, of about 1 KB for each step of depth, takes a quarter of the cache.
+        copied_depth = target.cache_bytes // 4096
+        self.most_depth = copied_depth if self.packs_rows else _MAX_DEPTH
         self.stretches = ceil_divide(self.length, self.most_depth)
         self.most_tiles = (_SMALL_BLOCK_ROWS if self.is_packed else _BLOCK_ROWS) // self.tile_height
         self.blocks = self._blocks()

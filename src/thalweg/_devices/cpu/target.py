@@ -14,6 +14,8 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+    # The second-level cache of one core, in the smaller processors of this kind.
+    cache_bytes: int
     has_fma: bool
     # Without instructions for it, LLVM converts float16 by calling helpers that may be absent.
     has_float16: bool
@@ -25,10 +27,10 @@ class Target(NamedTuple):
 
 _X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
-    "avx512": Target(_X86, "x86-64-v4", "", 64, 32, has_fma=True, has_float16=True),
-    "avx2": Target(_X86, "x86-64-v3", "", 32, 16, has_fma=True, has_float16=True),
-    "sse": Target(_X86, "x86-64-v2", "", 16, 16, has_fma=False, has_float16=False),
-    "neon": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, True, True),
+    "avx512": Target(_X86, "x86-64-v4", "", 64, 32, 1 << 20, has_fma=True, has_float16=True),
+    "avx2": Target(_X86, "x86-64-v3", "", 32, 16, 1 << 19, has_fma=True, has_float16=True),
+    "sse": Target(_X86, "x86-64-v2", "", 16, 16, 1 << 18, has_fma=False, has_float16=False),
+    "neon": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, 1 << 19, True, True),
 }
 
 
