@@ -98,18 +98,12 @@ def contest(workload, options):
     return figures
 
 
-def small_figures(options):
-    """The machine's limits, an eager op, and starting up."""
-    pythons = {"thalweg": sys.executable, "tensorflow": options.tensorflow, "torch": options.others}
-    found = {}
-    for package, python in pythons.items():
-        command = [python, str(HERE / "small.py"), package]
-        environment = os.environ | (WITHOUT_AVX512 if options.avx2 else {})
-        with tempfile.TemporaryDirectory() as cache:
-            environment["THALWEG_CACHE"] = cache
-            finished = subprocess.run(command, check=True, capture_output=True, env=environment)
-        found[package] = json.loads(finished.stdout)
-    return found
+def small_figures(python, subject, options):
+    command = [python, str(HERE / "small.py"), subject]
+    environment = os.environ | (WITHOUT_AVX512 if options.avx2 else {})
+    with tempfile.TemporaryDirectory() as cache:
+        environment["THALWEG_CACHE"] = cache
+        return json.loads(subprocess.check_output(command, env=environment, stderr=subprocess.PIPE))
 
 
 def main():
@@ -124,12 +118,17 @@ def main():
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     options = parser.parse_args()
     options.engines = list(dict.fromkeys([OURS, "TensorFlow", *options.engines]))
-    results = {}
+    results, limits = {}, []
     for workload in options.workloads:
+        # Measured again and again, since one slow moment would put the limit too low.
+        limits.append(small_figures(sys.executable, "limits", options))
         results[workload] = contest(workload, options)
         times = (f"{e} {1000 * own['step']:.2f}" for e, own in results[workload].items())
         print(f"{workload}: {', '.join(times)}", file=sys.stderr)
-    print(tables(results, small_figures(options)))
+    pythons = {"thalweg": sys.executable, "tensorflow": options.tensorflow, "torch": options.others}
+    small = {name: small_figures(python, name, options) for name, python in pythons.items()}
+    small["thalweg"] |= {name: max(each[name] for each in limits) for name in limits[0]}
+    print(tables(results, small))
     if options.chart:
         options.chart.write_text(chart(results))
 

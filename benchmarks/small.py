@@ -1,4 +1,4 @@
-"""Times starting up and small eager ops in the named package, and for Thalweg the machine."""
+"""Times starting up and small eager ops in the named package, or else the machine's `limits`."""
 
 import importlib
 import json
@@ -71,7 +71,10 @@ def main(package):
     ops = {"x + x": lambda: x + x, "x * 2.0": lambda: x * 2.0, "matmul": lambda: tf.matmul(x, x)}
     ops |= {"exp": lambda: tf.exp(x), "x[1]": lambda: x[1]}
     figures["ops"] = {name: best(op, 3000) for name, op in ops.items()}
-    print(json.dumps(figures | (limits(tf) | compiling(tf) if package == "thalweg" else {})))
+    return figures | (compiling(tf) if package == "thalweg" else {})
 
 
-main(sys.argv[1])
+subject = sys.argv[1]
+print(
+    json.dumps(limits(importlib.import_module("thalweg")) if subject == "limits" else main(subject))
+)
