@@ -62,6 +62,8 @@ def keras(conftest, options):
         install = ["-m", "pip", "install", "-q", "--no-deps", "--target", suite, KERAS]
         subprocess.run([options.others, *install], check=True)
     shutil.copyfile(conftest, suite / "conftest.py")
+    # Without settings of its own, the suite would take this project's, and name its tests by them.
+    (suite / "pytest.ini").write_text("[pytest]\n")
 
     def test(label, python, tests, **environment):
         report = options.work / f"keras-{label}.xml"
@@ -83,6 +85,8 @@ def keras(conftest, options):
         # TensorFlow's environment borrows what the tests import, after its own packages.
         libraries = (packages_of(python) for python in (options.tensorflow, options.others))
         theirs = test("tensorflow", [options.tensorflow], failed, PYTHONPATH=":".join(libraries))
+        if not theirs:
+            sys.exit(f"TensorFlow ran none of the {len(failed)} failures. See {options.work}.")
         passed = dict.fromkeys(filter(passed.get, passed), True)
         for name in filter(theirs.get, theirs):
             passed[name] = False
