@@ -81,9 +81,15 @@ class _State:
 
 class Specialiser(Builder):
     def __init__(
-        self, supports: Callable[[DType], bool], assumptions: Assumptions, *, decompose: bool = True
+        self,
+        supports: Callable[[DType], bool],
+        assumptions: Assumptions,
+        *,
+        decompose: bool = True,
+        prefers_numpy: bool = True,
     ) -> None:
         super().__init__(supports)
+        self.prefers_numpy = prefers_numpy
         self.assumptions = assumptions
         self.decompose = decompose
         # By the op that makes the list, so that a loop's body gets the same one on every trial.
@@ -100,7 +106,8 @@ class Specialiser(Builder):
     def handles(self, op: Op) -> bool:
         if op.kind == "composite" and not self.decompose:
             return op is raw.Const
-        return op.kind != "host" or op in self._rules
+        is_decomposed = op.decomposition_rule is not None and not self.prefers_numpy
+        return op.kind != "host" or op in self._rules or is_decomposed
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         if op is not raw._Check and not self.handles(op):
@@ -109,6 +116,9 @@ class Specialiser(Builder):
             raise NotStatic
         if op in self._rules:
             return results(op, self._rules[op](*op.group(op.resolve(inputs)), **attrs))
+        if op.decomposition_rule is not None:
+            op.check_types(inputs)
+            return results(op, op.decomposition_rule(*op.group(op.resolve(inputs)), **attrs))
         return super().execute(op, inputs, attrs)
 
     def _empty_list(self, *, element: Spec) -> Tensor:

@@ -103,6 +103,7 @@ class Op:
         self.gradient_rule: Rule | None = None
         self.lowering_rule: Rule | None = None
         self.precondition_rule: Rule | None = None
+        self.decomposition_rule: Rule | None = None
         # Replaces `apply` under a tape, for ops that hold graphs. Set by autodiff.
         self.under_tape: Rule | None = None
         assert name not in OPS, f"{name} is defined twice"
@@ -135,6 +136,11 @@ class Op:
     def precondition(self, rule: _RuleT) -> _RuleT:
         """Registers ops that are true wherever the NumPy reference would not raise an error."""
         self.precondition_rule = rule
+        return rule
+
+    def decomposition(self, rule: _RuleT) -> _RuleT:
+        """Registers a host op's meaning in other ops, for devices that cannot call NumPy."""
+        self.decomposition_rule = rule
         return rule
 
     def without_gradient(self) -> Op:

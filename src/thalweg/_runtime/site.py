@@ -39,7 +39,10 @@ class _Attempt:
         self.signature = Signature(values, (lambda *_: False) if is_exact else site.varies)
         decompose = "decompose" not in site.options.disable
         self.specialiser = Specialiser(
-            site.supports, self.signature.assumptions, decompose=decompose
+            site.supports,
+            self.signature.assumptions,
+            decompose=decompose,
+            prefers_numpy=site.options.device == "cpu",
         )
         self.staged: Values = {}
         self._values = values
