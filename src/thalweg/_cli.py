@@ -8,6 +8,7 @@ import runpy
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from thalweg._bridges.importer import install
 
@@ -20,7 +21,20 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive number, but got {text!r}")
+    return int(text)
+
+
+def _shard(text: str) -> slice:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, but got {text!r}")
+    return slice(int(index) - 1, None, int(count))
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="thalweg", description="Runs TensorFlow programs.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -36,7 +50,31 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     )
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
-    return parser, run
+    run.set_defaults(action=partial(_run, run))
+
+    conformance = commands.add_parser(
+        "conformance", help="compare every op and gradient on a device with the NumPy reference"
+    )
+    conformance.add_argument("device", metavar="DEVICE", help="a device, such as CPU or GPU:1")
+    conformance.add_argument(
+        "--only",
+        metavar="PATTERN",
+        nargs="+",
+        default=(),
+        help="run the cases whose name, family/case/dtypes, holds a pattern such as 'conv*halves'",
+    )
+    conformance.add_argument(
+        "--shard",
+        metavar="I/N",
+        type=_shard,
+        default=slice(None),
+        help="run every Nth case, starting at the Ith",
+    )
+    conformance.add_argument(
+        "--jobs", metavar="N", type=_count, default=1, help="run in N processes"
+    )
+    conformance.set_defaults(action=partial(_conformance, conformance))
+    return parser
 
 
 def _is_writable(path: str) -> bool:
@@ -59,9 +97,7 @@ def _profiling(path: str) -> Iterator[None]:
             file.write(profile.trace().encode())
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser, run = _parsers()
-    arguments = parser.parse_args(argv)
+def _run(run: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
     is_module = arguments.module is not None
     sys.argv = [*(arguments.module or ()), *arguments.script]
     if not sys.argv:
@@ -79,3 +115,22 @@ def main(argv: Sequence[str] | None = None) -> None:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(target, run_name="__main__")
+
+
+def _conformance(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    from thalweg._conformance import report, suite
+
+    try:
+        device = suite.full_device_name(arguments.device)
+    except LookupError as error:
+        parser.error(str(error))
+    chosen = list(suite.cases(arguments.only))[arguments.shard]
+    if not chosen:
+        parser.error("no case matches --only and --shard")
+    if not report.run_and_report(chosen, device, arguments.jobs):
+        sys.exit(1)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = _parser().parse_args(argv)
+    arguments.action(arguments)

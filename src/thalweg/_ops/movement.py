@@ -15,7 +15,8 @@ from thalweg._core.errors import NotStatic, invalid
 from thalweg._core.registry import MAX_STATIC_ELEMENTS, Call, composite, known, primitive, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, axis_index, differ, exact, less, merge, show
 from thalweg._core.tensor import Array, SymbolicTensor, Tensor, constant_value, dims, rank, spec_of
-from thalweg._ops.creation import zero
+from thalweg._ops.checks import require
+from thalweg._ops.creation import positions, zero
 from thalweg._ops.elementwise import broadcast_index, dim_of, reshape_like, shape_of, unbroadcast
 from thalweg._ops.shape import as_shape, same_as_first, same_rank
 
@@ -60,10 +61,20 @@ def invert_permutation(x: Tensor) -> Tensor:
         raise invalid(f"expected a vector, but got the shape {show(x._dims)}.")
     if state.context.is_abstract and constant_value(x) is None:
         return SymbolicTensor(spec_of(x))
+    if x._value is None:
+        return _scattered_inverse(x)
     perm = known(x)
     if sorted(map(exact, perm)) != list(range(len(perm))):
         raise invalid(f"{list(perm)} is not a permutation.")
     return from_sizes(inverse(perm), x.dtype)
+
+
+def _scattered_inverse(x: Tensor) -> Tensor:
+    """For a permutation that is data, and so is not known while compiling."""
+    places = positions(dims(x), 0, x.dtype)
+    result = raw.TensorScatterUpdate(places, raw.ExpandDims(x, 1), places)
+    require(raw.Equal(raw.GatherV2(result, x, 0), places), lambda: "an index is repeated.")
+    return result
 
 
 @primitive("BroadcastTo", static=("shape",), on_sizes=True)

@@ -1,0 +1,1 @@
+"""The cases. Each module is a family, whose `TABLE` maps names to rows."""

@@ -1,0 +1,55 @@
+"""The ops that stay on the host whatever the device, by reason."""
+
+from __future__ import annotations
+
+REASONS = {
+    "They work on strings": """
+        AsString DecodeBase64 DecodeCSV DecodeCompressed DecodePaddedRaw DecodeRaw EncodeBase64
+        Fingerprint RaggedCross ReduceJoin RegexFullMatch RegexReplace SparseCross SparseCrossV2
+        StaticRegexFullMatch StaticRegexReplace StringFormat StringJoin StringLength StringLower
+        StringNGrams StringSplit StringSplitV2 StringStrip StringToHashBucket
+        StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper Substr
+        UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeScript UnicodeTranscode
+        UnsortedSegmentJoin""",
+    "They read or write a file format": """
+        DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav DecodeWebP
+        EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractJpegShape""",
+    "They use files, the clock, the terminal or Python": """
+        EagerPyFunc MatchingFiles Placeholder PrintV2 PyFunc PyFuncStateless ReadFile Timestamp
+        WriteFile""",
+    "Queues, tables and counters live in the host's memory": """
+        FIFOQueueV2 HashTableV2 InitializeTableFromTextFileV2 LookupTableExportV2 LookupTableFindV2
+        LookupTableImportV2 LookupTableInsertV2 LookupTableRemoveV2 LookupTableSizeV2
+        MutableDenseHashTableV2 MutableHashTableOfTensorsV2 MutableHashTableV2 PaddingFIFOQueueV2
+        PriorityQueueV2 QueueCloseV2 QueueDequeueManyV2 QueueDequeueUpToV2 QueueDequeueV2
+        QueueEnqueueManyV2 QueueEnqueueV2 QueueIsClosedV2 QueueSizeV2 RandomShuffleQueueV2
+        ResourceCountUpTo""",
+    "They build and read input pipelines": """
+        AssertCardinalityDataset BatchDatasetV2 CSVDatasetV2 CacheDataset ConcatenateDataset
+        DatasetCardinality DatasetFingerprint DatasetToSingleElement DirectedInterleaveDataset
+        FilterDataset FixedLengthRecordDatasetV2 FlatMapDataset GeneratorDataset
+        GroupByWindowDataset IgnoreErrorsDataset InterleaveDataset IteratorGetNext
+        IteratorGetNextAsOptional ListDataset LoadDataset MakeIterator MapDataset
+        OptionalFromValue OptionalGetValue OptionalHasValue OptionalNone PaddedBatchDatasetV2
+        ParallelInterleaveDatasetV4 ParallelMapDatasetV2 PrefetchDataset RandomDatasetV2
+        RangeDataset RebatchDatasetV2 RepeatDataset SaveDataset ScanDataset ShardDataset
+        ShuffleDataset SkipDataset SnapshotDatasetV2 TakeDataset TakeWhileDataset TensorDataset
+        TensorSliceDataset TextLineDataset UnbatchDataset UniqueDataset WindowDataset ZipDataset""",
+    "The shape of a result depends on the data": """
+        CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression DynamicPartition ListDiff
+        NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps
+        RaggedRange TensorListConcat TensorListResize TensorListSplit Unique UniqueV2
+        UniqueWithCounts UniqueWithCountsV2 Where""",
+    "They find which entries a sparse or ragged tensor has": """
+        DenseToDenseSetOperation DenseToSparseSetOperation EditDistance RaggedTensorToSparse
+        RaggedTensorToTensor SetSize SparseAdd SparseFillEmptyRows SparseReduceMax
+        SparseReduceMaxSparse SparseReduceSum SparseReduceSumSparse SparseReorder SparseSlice
+        SparseSoftmax SparseSparseMaximum SparseSparseMinimum SparseToSparseSetOperation""",
+    "They draw random numbers one after another, or until one is accepted": """
+        RandomIndexShuffle StatelessParameterizedTruncatedNormal StatelessRandomBinomial
+        StatelessRandomGammaV3 StatelessRandomPoisson StatelessSampleDistortedBoundingBox
+        StatelessShuffle""",
+    "Their algorithms are serial, and TensorFlow has them mainly for the CPU": """
+        DrawBoundingBoxesV2 Eig IsotonicRegression MatrixLogarithm""",
+}
+HOST_OPS = frozenset(name for names in REASONS.values() for name in names.split())
