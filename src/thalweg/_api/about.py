@@ -8,6 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from thalweg._api.exports import export, export_all, export_function
+from thalweg._ops.recurrent import VENDOR_BUILD
 
 _LOGGER = logging.getLogger("tensorflow")
 
@@ -39,8 +40,7 @@ def get_logger() -> logging.Logger:
 def get_build_info() -> dict[str, Any]:
     return {
         "cpu_compiler": f"llvmlite {metadata.version('llvmlite')}",
-        "is_cuda_build": False,
-        "is_rocm_build": False,
+        **VENDOR_BUILD,
         "is_tensorrt_build": False,
     }
 

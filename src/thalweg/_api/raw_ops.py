@@ -29,6 +29,7 @@ _RESULT_NAMES = {
     "lu p": "Lu",
     "out idx": "ListDiff",
     "output argmax": "MaxPoolWithArgmax",
+    "output output_h output_c reserve_space host_reserved": "CudnnRNNV3",
     "q r": "Qr",
     "s u v": "Svd",
     "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",

@@ -6,7 +6,7 @@ from typing import Any
 
 import thalweg as tf
 from thalweg._conformance.case import SINGLE, SOME_FLOATS, SOME_NUMBERS, Row, Table, exact
-from thalweg._conformance.inputs import FEW, fixed, indices, positive, ties, values
+from thalweg._conformance.inputs import FEW, Extent, fixed, indices, positive, ties, values
 from thalweg._core.registry import raw
 
 _STEPS = values(9, 5, 33)
@@ -63,6 +63,16 @@ def _checked(x: Any) -> Any:
     return tf.debugging.check_numerics(tf.math.log(x), "the logarithm")
 
 
+def _cudnn(mode: str, gates: int, batch: Extent = 5, directions: int = 1) -> Row:
+    def run(*inputs: Any) -> Any:
+        direction = "bidirectional" if directions == 2 else "unidirectional"
+        return raw.CudnnRNNV3(*inputs, rnn_mode=mode, direction=direction)[:3]
+
+    states = values(directions, batch, 33)
+    params = values(directions * gates * 33 * (17 + 33 + 2), low=-0.2, high=0.2)
+    return Row(run, values(9, batch, 17), states, states, params, indices(batch, below=10), slack=4)
+
+
 TABLE: Table = {
     "call": Row(_call, values(257)),
     "If.then": Row(_branch, fixed(True, tf.bool), values(257), types=SOME_NUMBERS),
@@ -77,6 +87,9 @@ TABLE: Table = {
     "While.variable": Row(_accumulate, values(5, 33).in_variable(), _STEPS, gradient=False),
     "recurrent": Row(_recurrent, _STEPS, _WEIGHTS, _WEIGHTS, types=SOME_FLOATS, slack=4),
     "recurrent.unknown": Row(_recurrent, values((4, 9), FEW, 33), _WEIGHTS, _WEIGHTS, slack=4),
+    "CudnnRNNV3.lstm": _cudnn("lstm", 4),
+    "CudnnRNNV3.gru.unknown": _cudnn("gru", 3, batch=FEW),
+    "CudnnRNNV3.bidirectional": _cudnn("rnn_tanh", 1, directions=2),
     "map_fn": Row(lambda x: tf.map_fn(tf.nn.softmax, x), _STEPS),
     "TensorArray": Row(_array, _STEPS, indices(below=9), types=SINGLE | {tf.int64}),
     "checks": Row(_checked, positive(1025)),
