@@ -15,7 +15,8 @@ def test_the_cpu_is_the_only_device():
     (cpu,) = tf.config.list_physical_devices()
     tf.config.set_visible_devices([], "GPU")
     assert tf.config.get_visible_devices() == [cpu] and not tf.test.is_gpu_available()
-    with pytest.raises(NotImplementedError, match="2 logical devices"):
+    assert len(tf.config.list_logical_devices()) == 1
+    with pytest.raises(RuntimeError, match="after being initialized"):
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )

@@ -10,6 +10,7 @@ from thalweg._api import (  # noqa: F401
     control_flow,
     creation,
     debugging,
+    devices,
     elementwise,
     embedding,
     framework,

@@ -59,18 +59,3 @@ def is_built_with_xla() -> bool:
 def is_cpu_target_available(target: str) -> bool:
     machines = {"x86": ("x86_64", "amd64"), "aarch64": ("aarch64", "arm64")}
     return platform.machine().lower() in machines.get(target, ())
-
-
-@export("test.is_gpu_available")
-def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
-    return False
-
-
-@export("test.gpu_device_name")
-def gpu_device_name() -> str:
-    return ""
-
-
-@export("test.experimental.sync_devices")
-def sync_devices() -> None:
-    """An op has finished by the time that it returns, so there is nothing to wait for."""

@@ -49,11 +49,12 @@ class _Watching(Context):
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         if op.kind == "host" and subgraphs(attrs):
             return _usual_context().execute(op, inputs, attrs)
-        if self.logs_placement:
-            print(f"Executing op {op.name} in device {CPU_NAME}")
         # The parts of a composite are its own business.
         with eagerly():
             outputs = apply(op, inputs, attrs)
+        if self.logs_placement:
+            where = next((getattr(x, "device", "") for x in outputs), CPU_NAME)
+            print(f"Executing op {op.name} in device {where}")
         if self.checks_numerics and op.name not in _MOVING:
             _check_finite(op, inputs, outputs)
         return outputs

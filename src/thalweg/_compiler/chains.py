@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from thalweg._compiler.tasks import Task
 from thalweg._core import kernel
@@ -11,10 +12,21 @@ from thalweg._core.kernel import Load
 from thalweg._core.sizes import example, product
 from thalweg._core.symbolic import Size, Symbol, stride, symbols
 
-# In elements of the largest buffer that the chain's kernels pass on.
-LARGEST_SLICE = 1 << 17
 MIN_SLICES = 4
 _MAX_KERNELS = 24
+
+
+class Limits(NamedTuple):
+    """Slices are measured in elements of the largest buffer that the chain's kernels pass on."""
+
+    usual_slice: int
+    largest_slice: int
+    takes_products: bool
+
+
+# A slice is held in a processor's cache, or in the local memory of a group of threads.
+CACHE = Limits(1 << 12, 1 << 17, takes_products=True)
+GROUP = Limits(1 << 11, 1 << 13, takes_products=False)
 
 # For each dimension along which a chain can be sliced, one kernel's own axis.
 Axes = dict[int, Symbol]
@@ -52,7 +64,8 @@ def written_point(load: Load, producer: Task) -> kernel.Point:
 class Chain:
     """One that `recomputes` is there to save memory, so its slices need not fit the cache."""
 
-    def __init__(self, task: Task, *, recomputes: bool = False) -> None:
+    def __init__(self, task: Task, limits: Limits = CACHE, *, recomputes: bool = False) -> None:
+        self.limits = limits
         self.recomputes = recomputes
         self.members: dict[Task, Axes] = {task: dict(enumerate(_sliceable(task)))}
         self.dimensions = list(self.members[task])
@@ -80,10 +93,14 @@ class Chain:
     def _add(self, task: Task, shared: Axes) -> bool:
         rows = typical_volume(list(shared.values()))
         largest = max(typical_volume(member.kernel.axes) for member in (*self.members, task))
-        if rows < MIN_SLICES or (largest // rows > LARGEST_SLICE and not self.recomputes):
+        if rows < MIN_SLICES:
+            return False
+        if largest // rows > self.limits.largest_slice and not self.recomputes:
             return False
         everyone = self.members | {task: shared}
         products = [(t, [everyone[t][d] for d in shared]) for t in everyone if is_product(t)]
+        if products and not self.limits.takes_products:
+            return False
         if len(everyone) > _MAX_KERNELS or not all(_gains(*pair) for pair in products):
             return False
         self.members, self.dimensions = everyone, list(shared)

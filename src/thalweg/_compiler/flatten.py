@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from thalweg._compiler.tasks import ControlTask, Region, SortTask, SweepTask, Task
+from thalweg._compiler.tasks import ControlTask, OpaqueTask, Region, SweepTask, Task
 from thalweg._core.program import Buffer
+from thalweg._core.symbolic import Size
 
 
 @dataclass(eq=False)
@@ -27,9 +28,10 @@ class Goto:
     label: Label
     unless: Buffer | None = None
     goes_back: bool = False
+    trips: Size | None = None
 
 
-Instruction: TypeAlias = Task | SortTask | SweepTask | Copy | Label | Goto
+Instruction: TypeAlias = Task | OpaqueTask | SweepTask | Copy | Label | Goto
 
 
 def flatten(region: Region, targets: Sequence[Buffer], depth: int = 0) -> list[Instruction]:
@@ -57,7 +59,7 @@ def _loop(task: ControlTask, depth: int) -> list[Instruction]:
         *(Copy(*pair, depth) for pair in zip(task.operands, task.writes, strict=True)),
         start,
         *flatten(test, (), depth + 1),
-        Goto(end, unless=test.results[0]),
+        Goto(end, unless=test.results[0], trips=task.trips),
         *flatten(body, task.writes, depth + 1),
         Goto(start, goes_back=True),
         end,

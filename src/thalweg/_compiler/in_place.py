@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 
 from thalweg._compiler.flatten import Copy, Instruction
 from thalweg._compiler.liveness import Liveness, writes
-from thalweg._compiler.tasks import Task
+from thalweg._compiler.tasks import OpaqueTask, Task
 from thalweg._core import kernel
 from thalweg._core.program import Buffer
 from thalweg._core.sizes import example
@@ -21,9 +21,13 @@ def coalesce(
     liveness: Liveness,
     external: Collection[Buffer],
     read_only: Collection[Buffer],
+    tiled: Collection[Buffer],
 ) -> dict[Buffer, Buffer]:
     """The buffer in which each merged buffer now lives."""
     conflicts = _conflicts(code, liveness)
+    for task in code if tiled else ():
+        for buffer in (*task.reads, *task.writes) if isinstance(task, OpaqueTask) else ():
+            conflicts[buffer] |= liveness.mask(tiled)
     members = dict(liveness.bits)
     homes: dict[Buffer, Buffer] = {}
 

@@ -4,28 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, Protocol
+from typing import Any
 
 from thalweg._compiler import winograd
 from thalweg._compiler.blocks import AnyStep, Block, Step
 from thalweg._compiler.forms import pack, unpack
+from thalweg._compiler.preferences import Preferences
 from thalweg._compiler.simplify import Simplifier
 from thalweg._compiler.steady import is_steady
-from thalweg._core.dtypes import DType
 from thalweg._core.registry import Op, raw
 from thalweg._core.sizes import ceil_divide, product
 from thalweg._core.tensor import Tensor, constant_value, dims
 
 # A smaller matrix costs next to nothing to pack as it is used.
 _MIN_ELEMENTS = 257
-
-
-class Preferences(Protocol):
-    """What the compiler asks of a device."""
-
-    def supports(self, dtype: DType) -> bool: ...
-
-    def panel_width(self, dtype: DType, columns: int) -> int: ...
 
 
 class _Packer(Simplifier):

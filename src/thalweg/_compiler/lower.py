@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
@@ -16,8 +16,10 @@ import numpy as np
 
 from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, identity_of, is_constant, reserve
 from thalweg._compiler.forms import blank, mix, multiply_add, pack
-from thalweg._compiler.tasks import ControlTask, Region, SortTask, Task
+from thalweg._compiler.tasks import ControlTask, OpaqueTask, Region, Task
+from thalweg._compiler.vendor import vendor
 from thalweg._core import kernel
+from thalweg._core.dtypes import HALVES, float32
 from thalweg._core.kernel import Expr, Load
 from thalweg._core.program import Buffer
 from thalweg._core.registry import raw
@@ -65,8 +67,13 @@ def _reduced_count(step: Step) -> int | None:
     return count if isinstance(count, int) and count <= _UNROLLED_REDUCTION else None
 
 
-def _is_view(step: AnyStep) -> bool:
-    return isinstance(step, Step) and step.op.cost == 0 and step.op not in _WRITTEN_WHOLE
+def _is_view(step: AnyStep, *, reads_halves: bool) -> bool:
+    """A device whose products read halves as they are has no use for a widened copy."""
+    if not isinstance(step, Step):
+        return False
+    if reads_halves and step.op is raw.Cast and step.operands[0].dtype in HALVES:
+        return step.outputs[0].dtype is float32
+    return step.op.cost == 0 and step.op not in _WRITTEN_WHOLE
 
 
 _WRITTEN_WHOLE = (
@@ -79,6 +86,7 @@ _WRITTEN_WHOLE = (
     pack,
     mix,
     blank,
+    vendor,
 )
 
 
@@ -89,20 +97,20 @@ def _only_guards(step: Step) -> bool:
     return bool(step.attrs["sizes"][-1] == dims(step.operands[0])[-1])
 
 
-def _find_uses(block: Block, uses: dict[int, _Uses]) -> None:
+def _find_uses(block: Block, uses: dict[int, _Uses], is_view: Callable[[AnyStep], bool]) -> None:
     for result in block.results:
         uses[id(result)].needs_memory = True
     for step in reversed(block.steps):
         for inner in step.blocks:
-            _find_uses(inner, uses)
+            _find_uses(inner, uses, is_view)
         for operand in step.operands:
             use = uses[id(operand)]
             if not isinstance(step, Step):
                 use.needs_memory = True
                 continue
-            if step.outputs and (_is_view(step) or step.op.elementwise):
+            if step.outputs and (is_view(step) or step.op.elementwise):
                 use.is_repeated |= _repeats(step, operand)
-            if _is_view(step):
+            if is_view(step):
                 onward = uses[id(step.outputs[0])]
                 use.readers |= onward.readers or {step}
                 use.is_repeated |= onward.is_repeated
@@ -119,8 +127,12 @@ def _repeats(step: Step, operand: Tensor) -> bool:
 
 
 class Lowering:
-    def __init__(self, block: Block, inputs: Sequence[Tensor], *, fuse: bool) -> None:
+    def __init__(
+        self, block: Block, inputs: Sequence[Tensor], *, fuse: bool, reads_halves: bool
+    ) -> None:
         self.fuse = fuse
+        self.reads_halves = reads_halves
+        self._is_view = partial(_is_view, reads_halves=reads_halves)
         self.buffers: dict[Any, Buffer] = {id(x): Buffer(x.dtype, dims(x)) for x in inputs}
         self.inputs = list(self.buffers.values())
         self.constants: dict[Buffer, Array] = {}
@@ -128,7 +140,7 @@ class Lowering:
         self.uses: dict[int, _Uses] = defaultdict(_Uses)
         self.region = Region()
         self._labels: list[str] = []
-        _find_uses(block, self.uses)
+        _find_uses(block, self.uses, self._is_view)
         self._lower_block(block, self.region)
 
     def _lower_block(self, block: Block, region: Region) -> Region:
@@ -152,7 +164,8 @@ class Lowering:
         for tensors in (step.outputs, getattr(step, "parameters", ())):
             self.buffers.update(zip(map(id, tensors), outputs, strict=False))
         regions = tuple(self._lower_block(inner, Region()) for inner in step.blocks)
-        region.tasks.append(ControlTask(isinstance(step, Loop), operands, regions, outputs))
+        trips = step.trips if isinstance(step, Loop) else None
+        region.tasks.append(ControlTask(isinstance(step, Loop), operands, regions, outputs, trips))
 
     def _lower_step(self, step: Step, region: Region, neighbours: set[AnyStep]) -> None:
         output = step.outputs[0]
@@ -174,7 +187,7 @@ class Lowering:
             or use.needs_memory
             or depth > _MAX_DEPTH
             # What a view shows has passed this test already, for the same readers.
-            or (cost > limit and not _is_view(step))
+            or (cost > limit and not self._is_view(step))
         ):
             self.buffer(output)
 
@@ -217,11 +230,14 @@ class Lowering:
             built = lowered.build(address)
             grows = formula.step.attrs.get("capacity")
             region.tasks.append(Task(built, self._label(), lowered.is_dense, start, grows, line))
-        else:
+        elif isinstance(lowered, kernel.SortKernel):
             rows = (product(buffer.dims[:-1]), buffer.dims[-1])
-            region.tasks.append(
-                SortTask([self.buffer(operands[0])], [buffer, replace(buffer)], rows)
-            )
+            keys, writes = [self.buffer(operands[0])], [buffer, replace(buffer)]
+            region.tasks.append(OpaqueTask(lowered, "ArgSort", keys, writes, rows, line))
+        else:
+            sizes = tuple(size for each in (*operands, tensor) for size in dims(each))
+            reads = list(map(self.buffer, operands))
+            region.tasks.append(OpaqueTask(lowered, lowered.op, reads, [buffer], sizes, line))
         return buffer
 
     def _label(self) -> tuple[str, ...]:
@@ -249,7 +265,7 @@ class Lowering:
         assert step.op.lowering_rule is not None
         at = kernel.Element(tuple(index), dims(tensor), tensor.dtype)
         lowered = step.op.lowering_rule(at, *step.op.group(operands), **step.attrs)
-        if not _is_view(step):
+        if not self._is_view(step):
             self._labels.append(step.op.name.lstrip("_"))
         return lowered if _reduced_count(step) is None else _unrolled(lowered)
 
@@ -268,7 +284,8 @@ class _Operand:
         key = (*index, when)
         if key not in self._elements:
             value = self._lowering.element(self._tensor, index, kernel.both(self._guard, when))
-            if self._must_be_plain and not _is_plain_load(value):
+            load = kernel.before_widening(value) if self._lowering.reads_halves else value
+            if self._must_be_plain and not _is_plain_load(load):
                 value = self.stored(kernel.flatten(index, self.dims))
             self._elements[key] = value
         return self._elements[key]

@@ -13,12 +13,13 @@ from typing import Any
 from thalweg._compiler import dense_lists
 from thalweg._compiler.blocks import Block, Branch, Builder, Loop, fresh, identity_of
 from thalweg._compiler.dense_lists import DenseList, leaves, widened, with_leaves
+from thalweg._compiler.preferences import Preferences
 from thalweg._compiler.trips import Line, Lines, counted, find_lines
+from thalweg._compiler.vendor import can_hand_over, hand_over
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic
-from thalweg._core.graph import Graph
+from thalweg._core.graph import Graph, Node, Values
 from thalweg._core.inference import results
 from thalweg._core.registry import Op, raw
 from thalweg._core.sizes import Assumptions
@@ -36,6 +37,10 @@ class VariableCell(SymbolicTensor):
     def __init__(self, content: Spec, value: Tensor) -> None:
         super().__init__(Spec(dtypes.resource, (), None, content))
         self.initial = self.value = value
+
+
+class _Elsewhere(Exception):
+    """A device's pattern reaches back to a tensor from before the cluster."""
 
 
 def _is_opaque(value: Any) -> bool:
@@ -82,14 +87,16 @@ class _State:
 class Specialiser(Builder):
     def __init__(
         self,
-        supports: Callable[[DType], bool],
+        device: Preferences,
         assumptions: Assumptions,
+        is_here: Callable[[Node], bool],
         *,
         decompose: bool = True,
-        prefers_numpy: bool = True,
     ) -> None:
-        super().__init__(supports)
-        self.prefers_numpy = prefers_numpy
+        """`is_here` says whether a node that is being replayed belongs on this device."""
+        super().__init__(device.supports)
+        self._device, self._is_here = device, is_here
+        self.prefers_numpy = device.prefers_numpy
         self.assumptions = assumptions
         self.decompose = decompose
         # By the op that makes the list, so that a loop's body gets the same one on every trial.
@@ -109,6 +116,20 @@ class Specialiser(Builder):
         is_decomposed = op.decomposition_rule is not None and not self.prefers_numpy
         return op.kind != "host" or op in self._rules or is_decomposed
 
+    def substitute(self, node: Node, values: Values) -> Sequence[Tensor] | None:
+        if not self._is_here(node):
+            raise NotStatic
+
+        def value_of(tensor: Tensor) -> Tensor:
+            if id(tensor) not in values:
+                raise _Elsewhere
+            return values[id(tensor)]
+
+        try:
+            return self._device.rewrite(node, value_of)
+        except _Elsewhere:
+            return None
+
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         if op is not raw._Check and not self.handles(op):
             raise NotStatic
@@ -116,6 +137,8 @@ class Specialiser(Builder):
             raise NotStatic
         if op in self._rules:
             return results(op, self._rules[op](*op.group(op.resolve(inputs)), **attrs))
+        if can_hand_over(op, inputs) and self._device.has_kernel(op.name, inputs, attrs):
+            return [hand_over(self, op, inputs, attrs)]
         if op.decomposition_rule is not None:
             op.check_types(inputs)
             return results(op, op.decomposition_rule(*op.group(op.resolve(inputs)), **attrs))

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from thalweg._compiler.chains import (
-    LARGEST_SLICE,
     MIN_SLICES,
     Chain,
+    Limits,
     is_batch,
     is_product,
     typical,
@@ -29,7 +29,6 @@ from thalweg._core.sizes import ceil_divide, product
 from thalweg._core.symbolic import Size, Symbol, substitute
 
 # In elements of the largest buffer that the chain's kernels pass on.
-_SLICE = 1 << 12
 _SMALLEST_CHAIN = 1 << 16
 # A product packs its other operand again for each slice, which this many rows repay.
 _PRODUCT_ROWS = 96
@@ -63,11 +62,12 @@ class _Slicing:
         first = next(iter(chain.members.values()))
         extents = {dimension: kernel.extent(first[dimension]) for dimension in chain.dimensions}
         total = typical_volume([first[dimension] for dimension in extents])
-        rows = max(_SLICE * total // largest, 1)
+        rows = max(chain.limits.usual_slice * total // largest, 1)
         *self._outer, self._cut = chain.dimensions
         products = filter(is_product, chain.members)
         if not all(is_batch(task, chain.members[task][self._cut]) for task in products):
-            rows = max(min(_PRODUCT_ROWS, LARGEST_SLICE * 4 * total // largest), rows)
+            most = chain.limits.largest_slice * 4 * total // largest
+            rows = max(min(_PRODUCT_ROWS, most), rows)
         while self._outer and typical(extents[self._cut]) * 2 <= rows:
             if not isinstance(extents[self._cut], int):
                 break
@@ -115,9 +115,9 @@ class _Slicing:
         return replace(task, kernel=replace(task.kernel.rewritten(change), axes=nest))
 
 
-def sweep(root: Region) -> None:
+def sweep(root: Region, limits: Limits) -> None:
     for region in list(all_regions(root)):
-        groups = [group for _, group in sorted(_chains(region), key=lambda pair: pair[0])]
+        groups = [group for _, group in sorted(_chains(region, limits), key=lambda pair: pair[0])]
         readers: dict[Buffer, set[AnyTask | None]] = defaultdict(set)
         for buffer in region.results:
             readers[buffer].add(None)
@@ -132,11 +132,11 @@ def sweep(root: Region) -> None:
         ]
 
 
-def _chains(region: Region) -> list[tuple[int, Chain | AnyTask]]:
+def _chains(region: Region, limits: Limits) -> list[tuple[int, Chain | AnyTask]]:
     """A task joins only the latest chain that it reads from, so no cycle can form."""
     groups: list[tuple[int, Chain | AnyTask]] = []
     made_in: dict[Buffer, int] = {}
-    recomputation = Recomputation(region)
+    recomputation = Recomputation(region if limits.takes_products else Region())
     for position, task in by_depth(region.tasks):
         if task in recomputation.tasks:
             continue
@@ -158,6 +158,6 @@ def _chains(region: Region) -> list[tuple[int, Chain | AnyTask]]:
                 groups.append((position, recomputation.started[task]))
         elif not (isinstance(latest, Chain) and not latest.recomputes and latest.admits(task)):
             home = len(groups)
-            groups.append((position, Chain(task)))
+            groups.append((position, Chain(task, limits)))
         made_in.update(dict.fromkeys(task.writes, home))
     return groups

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from thalweg._core.kernel import Kernel
+from thalweg._core.kernel import Kernel, SortKernel, VendorKernel
 from thalweg._core.program import Buffer
 from thalweg._core.source import Source
 from thalweg._core.symbolic import Size, Symbol
@@ -44,10 +44,15 @@ class Task:
 
 
 @dataclass(eq=False)
-class SortTask:
+class OpaqueTask:
+    """A kernel into which nothing can be fused. It takes whole buffers, in row-major order."""
+
+    kernel: SortKernel | VendorKernel
+    label: str
     reads: list[Buffer]
     writes: list[Buffer]
-    sizes: tuple[Size, Size]
+    sizes: tuple[Size, ...]
+    source: Source | None
     regions: tuple[Region, ...] = ()
 
 
@@ -72,6 +77,7 @@ class ControlTask:
     operands: list[Buffer]
     regions: tuple[Region, ...]
     writes: list[Buffer]
+    trips: Size | None = None
 
     @cached_property
     def reads(self) -> list[Buffer]:
@@ -82,7 +88,7 @@ class ControlTask:
         return list(dict.fromkeys(b for b in (*self.operands, *used) if b not in own))
 
 
-AnyTask: TypeAlias = Task | SortTask | SweepTask | ControlTask
+AnyTask: TypeAlias = Task | OpaqueTask | SweepTask | ControlTask
 
 
 def by_depth(tasks: list[AnyTask]) -> list[tuple[int, AnyTask]]:

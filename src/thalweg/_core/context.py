@@ -12,7 +12,7 @@ from thalweg._core.source import Source
 from thalweg._core.tensor import Array, EagerTensor, Tensor
 
 if TYPE_CHECKING:
-    from thalweg._core.graph import Graph
+    from thalweg._core.graph import Graph, Node, Values
     from thalweg._core.registry import Call, Op
 
 
@@ -34,6 +34,10 @@ class Context:
     def call(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         return graph.replay(inputs)
 
+    def substitute(self, node: Node, values: Values) -> Sequence[Tensor] | None:
+        """Results to be used in place of a replayed node's own."""
+        return None
+
 
 class Recorder(Protocol):
     def record(self, call: Call) -> None: ...
@@ -45,6 +49,8 @@ class _State(threading.local):
     tapes: tuple[Any, ...] = ()
     # Set while a node is replayed or differentiated, so new nodes inherit its line.
     source: Source | None = None
+    # The device that `tf.device` asked for, as "GPU:0".
+    device: str | None = None
 
 
 state = _State()
@@ -78,3 +84,12 @@ def attributed_to(source: Source | None) -> Iterator[None]:
         yield
     finally:
         state.source = saved
+
+
+@contextmanager
+def placed_on(device: str | None) -> Iterator[None]:
+    saved, state.device = state.device, device
+    try:
+        yield
+    finally:
+        state.device = saved

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from thalweg._core import dtypes
-from thalweg._core.context import Context, entered, state
+from thalweg._core.context import Context, entered, placed_on, state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import InvalidArgumentError, locate
@@ -40,6 +40,11 @@ class Node:
         self._op = op
         self._attrs = attrs
         self._source = state.source or user_source()
+        self._device = state.device
+
+    @property
+    def device(self) -> str:
+        return f"/device:{self._device}" if self._device else ""
 
     @property
     def type(self) -> str:
@@ -81,12 +86,14 @@ def replay_node(node: Node, values: Values) -> None:
     for name, attr in attrs.items():
         if isinstance(attr, Closure):
             attrs = attrs | {name: attr.rebound(values)}
-    saved = state.source
-    state.source = node._source
+    saved = state.source, state.device
+    state.source, state.device = node._source, node._device or state.device
     try:
-        outputs = apply(node._op, [values[id(tensor)] for tensor in node.inputs], attrs)
+        outputs = state.context.substitute(node, values)
+        if outputs is None:
+            outputs = apply(node._op, [values[id(tensor)] for tensor in node.inputs], attrs)
     finally:
-        state.source = saved
+        state.source, state.device = saved
     for original, output in zip(node.outputs, outputs, strict=True):
         if isinstance(state.context, Graph) and original._dims is not None:
             output.set_shape(original.shape)
@@ -122,7 +129,8 @@ class Graph(Context):
 
     @contextmanager
     def as_default(self) -> Iterator[Graph]:
-        with entered(self):
+        # A node that asks for no device runs wherever its graph is called.
+        with entered(self), placed_on(None):
             yield self
 
     @property

@@ -11,7 +11,7 @@ from thalweg._core.context import Context, entered
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic, OpError
 from thalweg._core.quick import silently
-from thalweg._core.registry import MAX_STATIC_ELEMENTS, Op
+from thalweg._core.registry import MAX_STATIC_ELEMENTS, Op, raw
 from thalweg._core.sizes import UNKNOWN, Dims, less, product
 from thalweg._core.symbolic import Polynomial
 from thalweg._core.tensor import Array, Spec, SymbolicTensor, Tensor, constant_value, spec_of
@@ -65,6 +65,17 @@ def run_reference(op: Op, arguments: Sequence[Any], attrs: dict[str, Any], dtype
     context = silently()
     value = context.run(op.function, *op.group(arguments), **attrs)
     return context.run(np.asarray, value, dtype._numpy)
+
+
+def apply_elementwise(name: str, operands: Sequence[Array], dtype: DType) -> Array:
+    """What an `Apply` in a kernel means, in NumPy. `dtype` is that of the result."""
+    op, arrays = getattr(raw, name), list(operands)
+    if op.precondition_rule is not None and dtype.is_integer:
+        # A separate check reports a bad divisor or exponent. Here any result will do.
+        is_bad = arrays[1] < 0 if name == "Pow" else arrays[1] == 0
+        arrays[1] = np.where(is_bad, 1, arrays[1]).astype(dtype._numpy)
+    attrs = {op.returns: dtype} if isinstance(op.returns, str) else {}
+    return run_reference(op, arrays, attrs, dtype)
 
 
 def _is_small(dims: Dims | None) -> bool:

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -184,6 +184,76 @@ class SortKernel:
 
     def __str__(self) -> str:
         return "sort(b0: uint64, b1: int64, b2: int64, n0, n1)"
+
+
+class SweepPart(NamedTuple):
+    kernel: Kernel
+    # For each of the kernel's buffers, its number in the sweep.
+    buffers: tuple[int, ...]
+    # For each of the kernel's sizes, its value in terms of the sweep's sizes and `slice`.
+    sizes: tuple[Size, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class SweepKernel:
+    """Runs its parts, in order, for each value of the axis `slice`. Slices are independent.
+
+    After `buffers` come the `local` ones, each a dtype and a length, which are a slice's own.
+    """
+
+    slice: Symbol
+    parts: tuple[SweepPart, ...]
+    buffers: tuple[DType, ...]
+    local: tuple[tuple[DType, Size], ...]
+    sizes: tuple[Symbol, ...]
+
+    def _total(self, measure: Callable[[Kernel], Size]) -> Size:
+        first = {self.slice: 0}
+        total: Size = 0
+        for code, _, sizes in self.parts:
+            values = dict(zip(code.sizes, (substitute(size, first) for size in sizes), strict=True))
+            total += substitute(measure(code), values)
+        return total * extent(self.slice)
+
+    @property
+    def work(self) -> Size:
+        return self._total(lambda code: code.work)
+
+    @property
+    def flops(self) -> Size:
+        return self._total(lambda code: code.flops)
+
+    def __str__(self) -> str:
+        local = ", ".join(f"{dtype.name}[{length}]" for dtype, length in self.local)
+        lines = [f"for {_loop(self.slice)}, with {local}"]
+        lines += [f"on {part.buffers} and {part.sizes}: {part.kernel}" for part in self.parts]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, eq=False)
+class VendorKernel:
+    """An op for which the device has code of its own. The last buffer is the result."""
+
+    op: str
+    attrs: Mapping[str, Any]
+    buffers: tuple[DType, ...]
+    ranks: tuple[int, ...]
+
+    flops = work = 0
+
+    @cached_property
+    def sizes(self) -> tuple[Symbol, ...]:
+        return tuple(Symbol(f"n{number}") for number in range(sum(self.ranks)))
+
+    def shapes(self, sizes: Sequence[int]) -> list[tuple[int, ...]]:
+        """The shape of each buffer, whose elements are in row-major order."""
+        remaining = iter(sizes)
+        return [tuple(itertools.islice(remaining, rank)) for rank in self.ranks]
+
+    def __str__(self) -> str:
+        kinds = zip(self.buffers, self.ranks, strict=True)
+        buffers = ", ".join(f"{dtype.name} of rank {rank}" for dtype, rank in kinds)
+        return f"the device's own {self.op}({buffers}) with {dict(self.attrs)}"
 
 
 def _loop(axis: Symbol) -> str:
@@ -374,6 +444,13 @@ def factors(term: Expr) -> tuple[Expr, ...]:
 
 def cast(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype is dtype else Apply(dtype, "Cast", (value,))
+
+
+def before_widening(value: Expr) -> Expr:
+    """The half that `value` is a cast of, or else `value`."""
+    is_cast = isinstance(value, Apply) and value.op == "Cast" and value.dtype is dtypes.float32
+    source = children(value)[0] if is_cast else value
+    return source if source.dtype in dtypes.HALVES else value
 
 
 def within(index: Size, limit: Size) -> Expr | None:

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from thalweg._core.dtypes import DType
-from thalweg._core.kernel import Kernel, SortKernel
+from thalweg._core.kernel import Kernel, SortKernel, SweepKernel, VendorKernel
 from thalweg._core.sizes import Dims, product
 from thalweg._core.source import Source
 from thalweg._core.symbolic import Size, Symbol
 from thalweg._core.tensor import Array
+from thalweg._core.tiles import Tiles
 
-AnyKernel: TypeAlias = Kernel | SortKernel
+# Every device is handed these. It gets the other kinds only if it asks for them.
+PlainKernel: TypeAlias = Kernel | SortKernel
+AnyKernel: TypeAlias = PlainKernel | SweepKernel | VendorKernel
 
 
 @dataclass(eq=False)
@@ -58,6 +61,8 @@ class Jump:
 
     target: int
     unless: Buffer | None = None
+    # For the jump out of a loop: how many times it is passed before it is taken, if that is known.
+    trips: Size | None = None
 
 
 Command: TypeAlias = Launch | Sweep | Jump
@@ -73,6 +78,8 @@ class Program:
     constants: dict[Buffer, Array]
     # Buffers in the arena, each with the first and last command during which it is live.
     lifetimes: dict[Buffer, tuple[int, int]] = field(default_factory=dict)
+    # The inputs, outputs and constants that are not in row-major order.
+    tiles: dict[Buffer, Tiles] = field(default_factory=dict)
 
     @property
     def launches(self) -> list[Launch]:

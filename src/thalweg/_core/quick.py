@@ -40,7 +40,9 @@ def quick_form(op: Op) -> Callable[..., EagerTensor | None] | None:
     reference = op.function
 
     def run(x: Any, y: Any = None) -> EagerTensor | None:
-        if type(x) is not EagerTensor or state.tapes or not state.context.allows_shortcuts:
+        if type(x) is not EagerTensor or state.tapes or state.device:
+            return None
+        if not state.context.allows_shortcuts:
             return None
         dtype, array = x.dtype, x._value
         result = results.get(dtype._enum)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +22,9 @@ PASSES = (
     "plan_memory",
 )
 MODES = ("auto", "always", "never")
-DEVICES = ("cpu", "reference")
+# The `device` option takes these, and the name of any device.
+DEVICES = ("auto", "cpu", "reference")
+_DEVICE_NAME = re.compile(r"/?(device:)?(?P<type>[A-Z][A-Z_]*)(:(?P<index>\d+))?")
 
 
 class Settings(NamedTuple):
@@ -32,8 +35,12 @@ class Settings(NamedTuple):
 
 def _checked(compile: str, device: str, disable: Iterable[str]) -> Settings:
     passes = frozenset([disable] if isinstance(disable, str) else disable)
-    choices = [("compile", compile, MODES), ("device", device, DEVICES)]
-    for option, value, allowed in [*choices, *(("disable", name, PASSES) for name in passes)]:
+    choices: list[tuple[str, str, tuple[str, ...]]] = [("compile", compile, MODES)]
+    if name := _DEVICE_NAME.fullmatch(device):
+        device = f"{name['type']}:{int(name['index'] or 0)}"
+    else:
+        choices.append(("device", device, (*DEVICES, "GPU:0")))
+    for option, value, allowed in [*choices, *(("disable", each, PASSES) for each in passes)]:
         if value not in allowed:
             raise ValueError(f"`{option}` cannot be {value!r}. Choose from: {', '.join(allowed)}.")
     return Settings(compile, device, passes)
@@ -41,10 +48,18 @@ def _checked(compile: str, device: str, disable: Iterable[str]) -> Settings:
 
 _current = _checked(
     os.environ.get("THALWEG_COMPILE", "auto"),
-    os.environ.get("THALWEG_DEVICE", "cpu"),
+    os.environ.get("THALWEG_DEVICE", "auto"),
     os.environ.get("THALWEG_DISABLE", "").replace(",", " ").split(),
 )
 counters: Counter[str] = Counter()
+
+
+class _Precision:
+    # Whether products of float32 may round their factors to TensorFloat-32, where that is faster.
+    allows_tensor_float = True
+
+
+precision = _Precision()
 
 
 def current() -> Settings:
@@ -59,7 +74,8 @@ def options(
 
     Args:
         compile: "auto" compiles what is hot or large; "always" and "never" force one tier.
-        device: "cpu" for machine code, or "reference" to run the same kernels in NumPy.
+        device: Where ops run that ask for no device: "auto", a name such as "GPU:0", "cpu", or
+            "reference" to run the CPU's kernels in NumPy.
         disable: Names of compiler passes to switch off.
     """
     global _current

@@ -123,6 +123,7 @@ class EagerTensor(Tensor):
     """A tensor whose elements are in an array that nothing writes to."""
 
     _value: Array
+    _resident: Any = None
     device = backing_device = CPU_NAME
 
     def __init__(self, array: Array, dtype: DType) -> None:
@@ -157,12 +158,12 @@ class EagerTensor(Tensor):
         return operator.index(self._value[()])
 
     def __len__(self) -> int:
-        if not self._value.ndim:
+        if not self._dims:
             raise TypeError("Scalar tensor has no `len()`.")
-        return len(self._value)
+        return int(self._dims[0])
 
     def __iter__(self) -> Iterator[Tensor]:
-        if not self._value.ndim:
+        if not self._dims:
             raise TypeError("Cannot iterate over a scalar tensor.")
         return (self[index] for index in range(len(self)))
 

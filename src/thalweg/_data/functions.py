@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from thalweg._core import dtypes
+from thalweg._core.context import placed_on
 from thalweg._core.convert import convert
 from thalweg._core.errors import OpError
 from thalweg._core.graph import Graph, subgraphs
@@ -16,7 +17,7 @@ from thalweg._core.tensor import Tensor, unwrap
 from thalweg._data.randomness import element_positions, is_stream_position
 from thalweg._data.stage import Element, Run
 from thalweg._data.structure import flat_specs, specs_of, structured
-from thalweg._runtime import seeds
+from thalweg._runtime import placement, seeds
 from thalweg._runtime.executor import executor_of
 from thalweg._tracing.specs import components
 
@@ -105,7 +106,8 @@ class ElementFunction:
             for at, position in positions.items():
                 inputs[len(element) + at] = position(number)
             try:
-                return executor.run_numbered(inputs, repeats + number)
+                with placed_on(placement.HOST):
+                    return executor.run_numbered(inputs, repeats + number)
             except OpError as error:
                 error._reason += _described(element)
                 raise

@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 from functools import cache
 
-from thalweg._devices.interface import Device
+from thalweg._devices.backend import Backend
 
-_BUILT_IN = {"cpu": "thalweg._devices.cpu.device", "reference": "thalweg._devices.reference"}
+_ON_HOST = {"cpu": "thalweg._devices.cpu.device", "reference": "thalweg._devices.reference"}
 
 
 @cache
-def load(name: str) -> Device:
-    """Imports a device on first use, so that eager programs never wait for LLVM."""
-    device: Device = importlib.import_module(_BUILT_IN[name]).create()
+def load(name: str) -> Backend:
+    """Imports one of the host's own devices on first use, so eager ops never wait for LLVM."""
+    device: Backend = importlib.import_module(_ON_HOST[name]).create()
     return device

@@ -1,126 +1,159 @@
-"""What a device provides. It sees buffers and kernels, and no TensorFlow op."""
+"""What a plugin provides. `thalweg.plugin` publishes it."""
 
 from __future__ import annotations
 
-import enum
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from thalweg._core.dtypes import DType
-from thalweg._core.memory import aligned_bytes
-from thalweg._core.program import AnyKernel
-from thalweg._core.tensor import Array
+from thalweg._core.graph import Node
+from thalweg._core.tensor import Array, Spec, Tensor
+from thalweg._core.tiles import Tiles
 
-# Whatever a device uses to stand for a block of its memory.
-Memory = Any
-
-
-class CompiledKernel(Protocol):
-    @property
-    def source(self) -> str:
-        """The generated code, for people to read."""
+VERSION = 1
 
 
-# The region of a buffer in the scratch memory of whichever worker runs a sweep's slice.
-SCRATCH = -1
+class Unavailable(Exception):
+    """A plugin has no devices on this machine. `thalweg devices` shows the message."""
 
 
-class Place(NamedTuple):
-    """A buffer: some bytes of one of the memory regions that a run is given."""
+class Span(NamedTuple):
+    """Some bytes of a block that `Device.allocate` gave."""
 
-    region: int
+    memory: Any
     offset: int
     size: int
 
 
-class LaunchCommand(NamedTuple):
-    kernel: Any
-    buffers: tuple[Place, ...]
-    # In a sweep, None stands for the number of the slice.
-    sizes: tuple[int | None, ...]
+class Event(ABC):
+    """A point in a stream."""
+
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+    @abstractmethod
+    def nanoseconds_since(self, earlier: Any) -> int:
+        """The time between two events of one stream, both of which are done."""
 
 
-class SweepCommand(NamedTuple):
-    """Runs `launches`, in order, for each of `slices` independent slices."""
+class Stream(ABC):
+    """A queue of work that runs in order. Only one thread at a time uses a device's streams."""
 
-    slices: int
-    launches: Sequence[LaunchCommand]
-    # An equal part for each of the device's workers.
-    scratch: Place
+    @abstractmethod
+    def upload(self, target: Span, data: Array) -> None:
+        """Copies bytes in. It may return before it has read them only if they are pinned."""
 
+    @abstractmethod
+    def download(self, data: Array, source: Span) -> None:
+        """Copies bytes out, and waits for them."""
 
-class JumpCommand(NamedTuple):
-    """Goes on at command `target`, always or only if the byte at `unless` is zero."""
+    @abstractmethod
+    def copy(self, target: Span, source: Span) -> None: ...
 
-    target: int
-    unless: Place | None
+    def record(self) -> Event | None:
+        """An event after the work so far. None says that the stream does its work at once."""
+        return None
 
+    def wait_for(self, event: Any) -> None:
+        """Holds back later work until an event of another of the device's streams is done."""
+        event.wait()
 
-AnyCommand: TypeAlias = LaunchCommand | SweepCommand | JumpCommand
-# Each command that a run reached, with the time then in nanoseconds of the monotonic clock.
-Timeline: TypeAlias = list[tuple[int, int]]
-
-
-class Outcome(enum.IntEnum):
-    DONE = 0
-    # A kernel reported failure.
-    FAILED = 1
-    # A long loop gave way, so that Python can see signals. The run can be resumed.
-    PAUSED = 2
+    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """Given a function that launches kernels here, one that does so at less cost."""
+        return launches
 
 
-class Executable(Protocol):
-    def run(
-        self, regions: Sequence[Memory], start: int, timeline: Timeline | None
-    ) -> tuple[Outcome, int]:
-        """Runs from command `start`. Also gives the command at which it stopped."""
+class Arguments(NamedTuple):
+    """What one launch of a kernel works on."""
+
+    buffers: Sequence[Span]
+    sizes: tuple[int, ...]
+    # An int32. A kernel that fails sets it to 1, and any other leaves it alone.
+    status: Span
+    # At least the bytes that `Compiled.prepare` asked for, holding any values.
+    workspace: Span
+
+
+class Compiled(ABC):
+    """A kernel, ready for one device."""
+
+    # The generated code, which `thalweg.explain` shows.
+    source = ""
+
+    def prepare(self, sizes: tuple[int, ...]) -> int:
+        """Is called before launches with these sizes, and gives the bytes of workspace needed."""
+        return 0
+
+    @abstractmethod
+    def launch(self, stream: Any, arguments: Arguments) -> None: ...
 
 
 class Device(ABC):
-    @property
-    def workers(self) -> int:
-        """How many slices of a sweep run at once."""
-        return 1
+    """One piece of hardware. It should take no resources until it is asked for a stream."""
+
+    # What `tf.config.experimental.get_device_details` gives, such as "device_name".
+    details: Mapping[str, Any] = {}
+    # Its memory in bytes, if that is known.
+    capacity: int | None = None
+    # Whether programs should use it without being told to.
+    is_accelerator = True
+    # Whether `allocate` is fast. If not, Thalweg takes large blocks and divides them itself.
+    has_own_pool = False
+    # Whether it runs thousands of threads, in groups that share local memory. It is then handed
+    # `SweepKernel`s, long scans in chunks, and products that read halves through a cast.
+    is_wide = False
 
     @abstractmethod
     def supports(self, dtype: DType) -> bool:
-        """Whether kernels may use this dtype. Ops on other dtypes stay on the host."""
+        """Is asked of bool and the real dtypes. Ops on those that it lacks run on the CPU."""
 
     @abstractmethod
-    def panel_width(self, dtype: DType, columns: int) -> int:
-        """The form in which products like a matrix stored: in panels of this many columns."""
+    def new_stream(self) -> Stream: ...
 
     @abstractmethod
-    def allocate(self, size: int) -> Memory:
-        """A block of `size` bytes."""
+    def allocate(self, size: int) -> Any:
+        """Any object that stands for `size` bytes, aligned to 256. It may raise MemoryError."""
+
+    def free(self, memory: Any) -> None:  # noqa: B027
+        """Is called once no stream uses the block any more."""
+
+    def allocate_pinned(self, size: int) -> Array | None:
+        """Bytes on the host that uploads can read while the host does something else."""
+        return None
 
     @abstractmethod
-    def upload(self, array: Array) -> Memory:
-        """The elements of `array` in row-major order. It may share the array's memory."""
+    def compile(self, kernel: Any) -> Compiled:
+        """Takes a `Kernel` or a `SortKernel`, and the other kinds if the device asks for them."""
+
+    def representation(self, dtype: DType, rank: int) -> Tiles | None:
+        """The form of tensors between functions. Kernels arrive with their indices in that form."""
+        return None
+
+    def has_kernel(self, op: str, inputs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
+        """Whether to be handed a `VendorKernel` for an op with one result and no state."""
+        return False
+
+    def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Sequence[Tensor] | None:
+        """The graph pass: other results for a `tf.Operation`, or None to keep it.
+
+        The results are built with TensorFlow's ops, from `value_of` any earlier tensor.
+        """
+        return None
+
+
+class Plugin(ABC):
+    """An entry point in the group `thalweg.devices` names a subclass of this."""
+
+    # The `VERSION` that the plugin was written against, as a literal number.
+    version: int
+    # What programs call its devices, such as "GPU", and whose they are.
+    type: str
+    subtype: str
 
     @abstractmethod
-    def download(self, memory: Memory, dtype: DType, shape: tuple[int, ...]) -> Array:
-        """The start of a block as an array. It may share the block's memory."""
-
-    @abstractmethod
-    def compile(self, kernel: AnyKernel) -> CompiledKernel: ...
-
-    @abstractmethod
-    def link(self, commands: Sequence[AnyCommand]) -> Executable:
-        """Prepares commands, whose kernels came from `compile`, to be run many times."""
-
-
-class HostMemoryDevice(Device):
-    """A device that computes in the host's own memory, so that nothing need be copied."""
-
-    def allocate(self, size: int) -> Array:
-        return aligned_bytes(size)
-
-    def upload(self, array: Array) -> Array:
-        return array if array.flags.c_contiguous else array.copy()
-
-    def download(self, memory: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
-        return np.ndarray(shape, dtype._numpy, memory.reshape(-1).view(np.uint8))
+    def devices(self) -> Sequence[Device]:
+        """Raises `Unavailable` to say why there are none."""

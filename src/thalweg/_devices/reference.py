@@ -13,15 +13,14 @@ import numpy as np
 
 from thalweg._core import dtypes, kernel
 from thalweg._core.dtypes import DType
-from thalweg._core.inference import run_reference
+from thalweg._core.inference import apply_elementwise
 from thalweg._core.kernel import Expr
-from thalweg._core.program import AnyKernel
-from thalweg._core.registry import OPS
+from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Symbol, evaluate
 from thalweg._core.tensor import Array
-from thalweg._devices.interface import (
+from thalweg._devices.backend import (
     AnyCommand,
-    HostMemoryDevice,
+    HostBackend,
     JumpCommand,
     LaunchCommand,
     Outcome,
@@ -84,8 +83,8 @@ class _Grid:
                 result = np.zeros(places.shape, expr.dtype._numpy)
                 result[is_active] = self.buffers[expr.buffer][places[is_active]]
                 return result
-            case kernel.Apply():
-                return self._apply(expr)
+            case kernel.Apply(op=name, operands=operands):
+                return apply_elementwise(name, [self[each] for each in operands], expr.dtype)
         assert isinstance(expr, kernel.Reduce)
         return self._reduce(expr)
 
@@ -97,16 +96,6 @@ class _Grid:
         if (is_active & ((places < 0) | (places >= len(self.buffers[load.buffer])))).any():
             raise IndexError(f"A kernel reached outside its buffer b{load.buffer}.")
         return places, is_active
-
-    def _apply(self, expr: kernel.Apply) -> Array:
-        operands = [self[operand] for operand in expr.operands]
-        op = OPS[expr.op]
-        if op.precondition_rule is not None and expr.dtype.is_integer:
-            # A separate check reports a bad divisor or exponent. Here any result will do.
-            is_bad = operands[1] < 0 if expr.op == "Pow" else operands[1] == 0
-            operands[1] = np.where(is_bad, 1, operands[1]).astype(expr.dtype._numpy)
-        attrs = {op.returns: expr.dtype} if isinstance(op.returns, str) else {}
-        return run_reference(op, operands, attrs, expr.dtype)
 
     def _reduce(self, expr: kernel.Reduce) -> Array:
         combine = _REDUCERS[expr.op]
@@ -125,7 +114,7 @@ class _Grid:
 
 
 class _Interpreted(NamedTuple):
-    kernel: AnyKernel
+    kernel: PlainKernel
 
     @property
     def source(self) -> str:
@@ -172,6 +161,7 @@ def _fails(command: LaunchCommand | SweepCommand, regions: Sequence[Array], numb
 
 class _Script(NamedTuple):
     commands: Sequence[AnyCommand]
+    workspace: int = 0
 
     def run(
         self, regions: Sequence[Array], start: int, timeline: Timeline | None
@@ -192,14 +182,14 @@ class _Script(NamedTuple):
                 at += 1
 
 
-class ReferenceDevice(HostMemoryDevice):
+class ReferenceDevice(HostBackend):
     def supports(self, dtype: DType) -> bool:
         return dtype in dtypes.REALS or dtype.is_bool
 
     def panel_width(self, dtype: DType, columns: int) -> int:
         return _PANEL_WIDTH
 
-    def compile(self, kernel: AnyKernel) -> _Interpreted:
+    def compile(self, kernel: PlainKernel) -> _Interpreted:
         return _Interpreted(kernel)
 
     def link(self, commands: Sequence[AnyCommand]) -> _Script:

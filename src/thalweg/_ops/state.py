@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from thalweg._core import dtypes
+from thalweg._core.context import state
 from thalweg._core.errors import OutOfRangeError, invalid
 from thalweg._core.registry import composite, host
+from thalweg._core.resident import Resident, held, on_host, tensor_of
 from thalweg._core.sizes import differ, merge, show
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, dims, unwrap
 
@@ -31,11 +33,13 @@ class Stowed:
 class Storage:
     """What a variable's handle points to."""
 
-    def __init__(self, array: Array, variable: Any, *, trainable: bool) -> None:
+    def __init__(self, array: Any, variable: Any, *, trainable: bool) -> None:
         # Those who keep hold of `array` between calls. Each has a `forget` method.
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.variable = weakref.ref(variable)
-        self.held: Array | Stowed = array
+        self.held: Array | Stowed | Resident = array
+        # The device that it was made under, if any. Otherwise it lives where it was last used.
+        self.device = state.device
         # Once the plain array has been missed, it is kept beside its forms.
         self.may_stow = True
         self.trainable = trainable
@@ -44,14 +48,15 @@ class Storage:
         self.lock = threading.RLock()
 
     @property
-    def array(self) -> Array:
+    def array(self) -> Any:
+        """The value, wherever it lies."""
         with self.lock:
             if isinstance(self.held, Stowed):
                 self.held, self.may_stow = self.held.restore(), False
             return self.held
 
     @array.setter
-    def array(self, array: Array) -> None:
+    def array(self, array: Any) -> None:
         self.held = array
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -69,6 +74,7 @@ class Storage:
     def writable(self) -> Array:
         """The array, to be written in place. It is copied first if anything else can see it."""
         self._tell_readers()
+        self.array = on_host(self.array)
         # A weak reference is from a packed form, which lasts as long as the array.
         if not self._is_sole_owner() or weakref.getweakrefcount(self.array):
             self.array = self.array.copy()
@@ -95,7 +101,7 @@ def read(resource: Tensor, *, dtype: dtypes.DType) -> Tensor:
     storage: Storage = unwrap(resource)
     with storage.lock:
         storage.is_shared = True
-        return EagerTensor(storage.array, dtype)
+        return tensor_of(storage.array, dtype)
 
 
 read.shape(lambda resource, dtype: content(resource))
@@ -111,7 +117,7 @@ def assign(resource: Tensor, value: EagerTensor) -> None:
     check_assignment(resource, value)
     storage: Storage = unwrap(resource)
     with storage.lock:
-        storage.array = value._value
+        storage.array = held(value)
         storage.is_shared = True
 
 

@@ -12,6 +12,7 @@ from thalweg._core import dtypes
 from thalweg._core.context import state
 from thalweg._core.errors import invalid
 from thalweg._core.registry import composite, raw
+from thalweg._core.resident import Resident
 from thalweg._core.sizes import Dims, merge
 from thalweg._core.tensor import EagerTensor, Tensor, dims, unwrap
 from thalweg._ops.casting import cast
@@ -50,8 +51,8 @@ def _write(resource: Tensor, shape: Dims, places: Tensor, updates: Tensor, chang
     check_dtype(resource, updates)
     expected = (*dims(places), *shape[1:])
     merge(dims(updates), expected, "the shape of the updates and the one that the indices imply")
-    if not state.context.is_eager:
-        # The compiler finds that this can be done in place.
+    if not state.context.is_eager or isinstance(unwrap(resource).held, Resident):
+        # The compiler finds whether this can be done in place.
         current = value_of(resource)
         changed = change(raw.Reshape(current, shape), places, updates)
         assign(resource, raw.Reshape(changed, dims(current)))

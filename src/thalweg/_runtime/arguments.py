@@ -9,6 +9,7 @@ import numpy as np
 
 from thalweg._compiler.dense_lists import DenseList
 from thalweg._core import dtypes
+from thalweg._core.resident import on_host, tensor_of
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.symbolic import Polynomial
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, unwrap, wrap
@@ -81,9 +82,10 @@ def layout(tree: Any, sizes: list[int], arrays: list[Array]) -> Any:
 
 def unpack(template: Any, arrays: Iterator[Array]) -> Tensor:
     """The eager tensor for a compiled value, given an array for each of its leaves."""
-    return _as_tensor(
-        _tree(template, arrays), Spec(template.dtype, None, None, template._content), ()
-    )
+    if not isinstance(template, DenseList):
+        return tensor_of(next(arrays), template.dtype)
+    tree = _tree(template, map(on_host, arrays))
+    return _as_tensor(tree, Spec(template.dtype, None, None, template._content), ())
 
 
 def _tree(template: Any, arrays: Iterator[Array]) -> Any:

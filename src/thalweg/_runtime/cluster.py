@@ -9,9 +9,11 @@ from thalweg._compiler.blocks import render
 from thalweg._compiler.dense_lists import leaves
 from thalweg._compiler.specialise import Specialiser
 from thalweg._compiler.steady import matrices
+from thalweg._core.errors import ResourceExhaustedError, locate
 from thalweg._core.graph import Values
 from thalweg._core.settings import counters
 from thalweg._core.sizes import product
+from thalweg._core.source import user_source
 from thalweg._core.tensor import Array, Tensor, constant_value, dims
 from thalweg._runtime.arguments import unpack
 from thalweg._runtime.feeder import Feeder
@@ -67,16 +69,17 @@ class Cluster:
             if at not in updated
         }
         steady = [parameters[at] for at, verdict in verdicts.items() if verdict]
-        disabled = site.options.disable
+        backend = site.backend
+        disabled = site.options.disable | backend.skipped_passes
         with signature.assumptions.in_force():
-            self._block, forms = pipeline.optimise(block, site, steady, disabled)
+            self._block, forms = pipeline.optimise(block, backend, steady, disabled)
             self._parameters = [*parameters, *(form.tensor for form in forms)]
-            program = pipeline.generate(self._block, self._parameters, updated, disabled)
-            packable = matrices(self._block)
+            program = pipeline.generate(self._block, backend, self._parameters, updated, disabled)
+            packable = set() if "lay_out" in disabled else matrices(self._block)
         undecided = [at for at, verdict in verdicts.items() if verdict is None]
         watched = [at for at in undecided if id(parameters[at]) in packable]
         self._forms = Forms(forms, parameters, [at for at in watched if _is_large(parameters[at])])
-        self.launcher = Launcher(program, site.options.device, specialiser.capacities.values())
+        self.launcher = Launcher(program, backend, specialiser.capacities.values())
         by_source = {source: at for at, source in self._origins.items()}
         self._feeder = Feeder(signature.freeze(), by_source, [*written], self._forms, self.launcher)
         counters["compiles"] += bool(program.commands)
@@ -88,7 +91,12 @@ class Cluster:
         """None if the arguments do not fit. False if the nodes must run on the host instead."""
         if self.stop == self.start:
             return False if self._feeder.fits(values) else None
-        outputs = self._feeder.run(values)
+        try:
+            outputs = self._feeder.run(values)
+        except MemoryError as error:
+            exhausted = ResourceExhaustedError(None, None, f"out of memory. {error}")
+            locate(exhausted, "a compiled function", user_source())
+            raise exhausted from None
         if self._forms.surprises:
             surprises = self._forms.surprises.copy().items()
             self._site.revise(self, {self._origins[at]: verdict for at, verdict in surprises})

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from thalweg._core.context import Context, entered, state
+from thalweg._core.context import Context, eagerly, entered, state
+from thalweg._core.dtypes import DType
 from thalweg._core.errors import OpError, ResourceExhaustedError, locate
 from thalweg._core.graph import Graph, out_of_scope, subgraphs
 from thalweg._core.inference import results, run_reference
 from thalweg._core.quick import SMALL
 from thalweg._core.registry import Op
+from thalweg._core.resident import DeviceTensor
 from thalweg._core.source import user_source
-from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor
+from thalweg._core.tensor import Array, EagerTensor, SymbolicTensor, Tensor
 from thalweg._ops.control import call
+from thalweg._runtime import placement
 from thalweg._runtime.recipes import run_by_recipe
 
 
@@ -28,21 +31,25 @@ class EagerContext(Context):
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
             return list(map(_distinct, state.context.call(attrs["f"], inputs)))
-        if op.is_pure and (outputs := run_by_recipe(op, inputs, attrs)) is not None:
+        is_placed = self._may_compile and state.device is not None and placement.is_insisted_on()
+        if op.is_pure and not is_placed and (outputs := run_by_recipe(op, inputs, attrs)):
             return outputs
         elements = 0
         for value in inputs:
             if isinstance(value, EagerTensor):
-                elements += value._value.size
+                elements += (value._resident or value._value).size
             elif isinstance(value, SymbolicTensor):
                 raise out_of_scope(value)
         try:
             shared = op.check_types(inputs)
             inputs = op.resolve(inputs)
-            if elements >= SMALL and self._may_compile and op.is_pure:
+            is_compiled = op.is_pure or op.decomposition_rule is not None
+            if is_compiled and (is_placed or (elements >= SMALL and self._may_compile)):
                 return _run_large(op, inputs, attrs)
             if op.kind == "primitive":
                 return [_run_primitive(op, inputs, attrs, shared)]
+            if is_placed and op.kind == "host":
+                return _run_on_host(op, inputs, attrs)
             return list(map(_distinct, results(op, op.function(*op.group(inputs), **attrs))))
         except OpError as error:
             if not (subgraphs(attrs) and error._op_name):
@@ -53,13 +60,49 @@ class EagerContext(Context):
             locate(exhausted, op.name, state.source or user_source())
             raise exhausted from None
 
+    def constant(self, array: Array, dtype: DType) -> Tensor:
+        tensor = EagerTensor(array, dtype)
+        if state.device is not None and self._may_compile and dtype.is_numeric:
+            # The elements follow when an op there first needs them.
+            tensor.device = placement.name_of(state.device)
+        return tensor
+
     def call(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         from thalweg._runtime.executor import executor_of
 
         return executor_of(graph).run(inputs)
 
 
+class _Unfolding(EagerContext):
+    """For an op that its device cannot compile whole: each of its parts is placed by itself."""
+
+    allows_shortcuts = False
+
+    def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        parts = op.function if op.kind == "composite" else op.decomposition_rule
+        try:
+            op.check_types(inputs)
+            inputs = op.resolve(inputs)
+            if parts is None:
+                return _run_on_host(op, inputs, attrs)
+            with eagerly():
+                return list(map(_distinct, results(op, parts(*op.group(inputs), **attrs))))
+        except OpError as error:
+            if not (subgraphs(attrs) and error._op_name):
+                locate(error, op.name, state.source or user_source())
+            raise
+
+
 NUMPY_ONLY = EagerContext(may_compile=False)
+UNFOLDING = _Unfolding()
+
+
+def _run_on_host(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+    with entered(NUMPY_ONLY):
+        outputs = NUMPY_ONLY.execute(op, inputs, attrs)
+    if placement.is_computation(op, inputs, outputs, attrs):
+        placement.note_fallback()
+    return outputs
 
 
 def _run_large(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
@@ -88,6 +131,8 @@ def _run_primitive(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], shared:
 
 def _distinct(tensor: Any) -> Tensor:
     """Tapes tell tensors apart by identity, so a result is never the same object as an input."""
+    if tensor._resident is not None and (state.device is None or placement.is_insisted_on()):
+        return DeviceTensor(tensor._resident)
     copy = EagerTensor(tensor._value, tensor.dtype)
     if tensor._content is not None:
         copy._content = tensor._content

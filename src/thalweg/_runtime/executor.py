@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from thalweg._core import settings
-from thalweg._core.context import entered
+from thalweg._core.context import Context, entered, state
 from thalweg._core.graph import Graph, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor
-from thalweg._runtime import profiler
+from thalweg._runtime import placement, profiler
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.eager import NUMPY_ONLY
 
@@ -43,6 +43,12 @@ def _has_loop(graph: Graph) -> bool:
     return any(n._op is raw.While or any(map(_has_loop, subgraphs(n._attrs))) for n in nodes)
 
 
+def _requests(graph: Graph) -> set[str]:
+    """The devices that the graph's nodes ask for."""
+    inner = (_requests(each) for node in graph.live_nodes for each in subgraphs(node._attrs))
+    return {node._device for node in graph.live_nodes if node._device}.union(*inner)
+
+
 class Executor:
     """
     Args:
@@ -60,14 +66,17 @@ class Executor:
         self._input_ids = [id(tensor) for tensor in graph.inputs]
         self._own_elements = _elements([output for node in self.nodes for output in node.outputs])
         self._always_compile = always_compile or _has_loop(graph)
+        self._requests = _requests(graph)
         self._is_hot = False
         self._calls = 0
-        self._sites: dict[tuple[int, settings.Settings], Site] = {}
+        self._sites: dict[tuple[Any, ...], Site] = {}
 
     def _wants_compiling(self, inputs: Sequence[Tensor], options: settings.Settings) -> bool:
         if options.compile == "never" or "specialise" in options.disable:
             return False
         if self._always_compile or options.compile == "always":
+            return True
+        if placement.is_insisted_on() or any(map(placement.remote, self._requests)):
             return True
         if _numbered.call is not None:
             return _numbered.call >= _HOT_CALLS or self._is_large(inputs)
@@ -101,16 +110,19 @@ class Executor:
         return [owned(values[id(output)]) for output in self.graph.outputs]
 
     def site(self, position: int, options: settings.Settings) -> Site:
-        site = self._sites.get((position, options))
+        key = position, options, state.device, settings.precision.allows_tensor_float
+        site = self._sites.get(key)
         if site is None:
             # The compiler is imported only once something needs compiling.
             from thalweg._runtime.site import Site
 
-            site = self._sites.setdefault((position, options), Site(self, position, options))
+            site = self._sites.setdefault(key, Site(self, position, options))
         return site
 
-    def interpret(self, start: int, stop: int, values: Values) -> int:
-        with entered(NUMPY_ONLY):
+    def interpret(
+        self, start: int, stop: int, values: Values, context: Context = NUMPY_ONLY
+    ) -> int:
+        with entered(context):
             for position in range(start, stop):
                 node = self.nodes[position]
                 for key in map(id, node.inputs):

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from thalweg._core.cache import BoundedCache
 from thalweg._core.graph import Values
+from thalweg._core.resident import Resident, held, on_host
 from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Array, Tensor, unwrap
 from thalweg._ops.state import Storage
+from thalweg._runtime import placement
 from thalweg._runtime.forms import Forms
 from thalweg._runtime.launcher import Launcher
 from thalweg._runtime.signature import Arguments, Matcher, Role, read_arguments
@@ -111,7 +113,7 @@ class Feeder:
             return None
         arrays = last.arrays.copy()
         for source, shape in zip(self._passing, last.shapes, strict=True):
-            array: Array = values[source]._value  # type: ignore[assignment]
+            array = held(values[source])
             if array.shape != shape:
                 return None
             arrays[self._places[source]] = array
@@ -122,23 +124,45 @@ class Feeder:
         sizes = self._bind(arguments)
         if sizes is None:
             return None
-        arrays = arguments.arrays
-        for source in self._plain:
-            arrays[self._places[source]] = unwrap(values[source]).array
+        arrays, backend = arguments.arrays, self._launcher.backend
         written: list[Storage] = [unwrap(values[source]) for source in self._written]
+        visitors = self._bring_variables(values, arrays)
         for storage, source in zip(written, self._written, strict=True):
-            if storage.is_shared:
-                storage.array = self._launcher.private_copy(storage.array)
+            if storage.is_shared or arrays[self._places[source]] is not storage.held:
+                storage.array = backend.private_copy(storage.array)
                 storage.is_shared, arrays[self._places[source]] = False, storage.array
         converted = {self._places[source]: unwrap(values[source]) for source in self._converted}
         for storage in converted.values():
             storage.is_shared = True
         spare = {at: converted[at] for at in converted.keys() - self._launcher.used}
-        arrays += self._forms.make(arrays, self._launcher.private_copy, spare)
-        if self._can_remember:
+        arrays += self._forms.make(arrays, backend.private_copy, spare)
+        if self._can_remember and not visitors:
             self._remember(values, sizes, arrays, written)
         locks.keep_only(set(written))
-        return self._launch(arrays, sizes)
+        result = self._launch(arrays, sizes)
+        for storage in visitors.intersection(written):
+            home = placement.remote(storage.device)
+            storage.array = home.moved_here(storage.array) if home else on_host(storage.array)
+        return result
+
+    def _bring_variables(self, values: Values, arrays: list[Array]) -> set[Storage]:
+        """Moves them to the cluster's device. Those that must stay on another are only copied."""
+        backend, visitors = self._launcher.backend, set()
+        here = backend if backend.is_remote else None
+        for source in self._plain:
+            storage = unwrap(values[source])
+            array = arrays[self._places[source]] = backend.moved_here(storage.array)
+            if storage.device is not None and placement.remote(storage.device) is not here:
+                visitors.add(storage)
+            elif array is not storage.held:
+                storage.array, storage.is_shared = array, False
+        for source in self._converted:
+            storage = unwrap(values[source])
+            if isinstance(storage.held, Resident):
+                storage.array = arrays[self._places[source]] = on_host(storage.held)
+        for source in self._lasting[len(self._variables) :]:
+            arrays[self._places[source]] = values[source]._value  # type: ignore[assignment]
+        return visitors
 
     def _remember(
         self, values: Values, sizes: dict[Symbol, int], arrays: list[Array], written: list[Storage]

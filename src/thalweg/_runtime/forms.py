@@ -93,7 +93,7 @@ def _restore(form: Form, made: _Made) -> Array:
 
 def _stow(storage: Storage, form: Form, made: _Made) -> None:
     array = storage.held
-    is_large = not isinstance(array, Stowed) and array.nbytes >= _MIN_STOWED_BYTES
+    is_large = isinstance(array, np.ndarray) and array.nbytes >= _MIN_STOWED_BYTES
     if is_large and storage.may_stow and _is_rearrangement(form):
         storage.held = Stowed(array.shape, partial(_restore, form, made))
 

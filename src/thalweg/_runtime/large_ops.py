@@ -6,15 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from thalweg._compiler.blocks import Builder, Step
 from thalweg._core import settings
 from thalweg._core.cache import BoundedCache
-from thalweg._core.context import entered
+from thalweg._core.context import entered, state
 from thalweg._core.errors import NotStatic, OpError
 from thalweg._core.graph import Graph
 from thalweg._core.registry import Op, apply, raw
+from thalweg._core.resident import DeviceTensor
 from thalweg._core.sizes import UNKNOWN, product
-from thalweg._core.tensor import Spec, Tensor, dims, rank
+from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, dims, rank, spec_of
+from thalweg._runtime import placement
 from thalweg._runtime.executor import Executor
 
 # A few milliseconds of NumPy's time.
@@ -29,15 +33,32 @@ def run_compiled(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[T
         return None
     tensors = [value for value in inputs if isinstance(value, Tensor)]
     kinds = ((x.dtype, rank(x)) if isinstance(x, Tensor) else x for x in inputs)
-    key = (op, *kinds, repr(attrs))
-    sized_key = (key, *map(dims, tensors))
-    is_large = _is_large.get(sized_key)
-    if is_large is None:
-        is_large = _is_large.put(sized_key, _work(op, inputs, attrs) >= _LARGE_WORK)
-    if not is_large:
-        return None
+    key = (op, *kinds, _described(attrs))
+    if not _is_on_device(tensors):
+        sized_key = (key, *map(dims, tensors))
+        is_large = _is_large.get(sized_key)
+        if is_large is None:
+            is_large = _is_large.put(sized_key, _work(op, inputs, attrs) >= _LARGE_WORK)
+        if not is_large:
+            return None
     executor = _executors.get(key) or _executors.put(key, _single_node(op, inputs, attrs))
     return executor.run(tensors)
+
+
+def _described(attrs: dict[str, Any]) -> tuple[Any, ...]:
+    """The text of an array leaves out some of its elements."""
+    return tuple(
+        (name, x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else (name, repr(x))
+        for name, x in attrs.items()
+    )
+
+
+def _is_on_device(tensors: Sequence[Tensor]) -> bool:
+    """Whether the op belongs on another device than the CPU, however little work it is."""
+    if not all(x.dtype.is_numeric or x.dtype.is_bool for x in tensors):
+        return False
+    is_there = any(isinstance(tensor, DeviceTensor) for tensor in tensors)
+    return placement.is_insisted_on() or (is_there and placement.remote(state.device) is not None)
 
 
 def _work(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> int:
@@ -45,7 +66,8 @@ def _work(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> int:
     builder = Builder(lambda dtype: dtype.is_numeric or dtype.is_bool)
     try:
         with entered(builder):
-            builder.execute(op, inputs, attrs)
+            stand_ins = [SymbolicTensor(spec_of(x)) if isinstance(x, Tensor) else x for x in inputs]
+            builder.execute(op, stand_ins, attrs)
     except (NotStatic, OpError):
         return 0
     total = 0

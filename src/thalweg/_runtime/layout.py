@@ -12,8 +12,8 @@ from thalweg._core.kernel import Kernel, extent
 from thalweg._core.program import Buffer, Command, Jump, Launch, Program, Sweep, launches_of
 from thalweg._core.sizes import show
 from thalweg._core.symbolic import Symbol, evaluate
-from thalweg._devices import interface
-from thalweg._devices.interface import Device, JumpCommand, LaunchCommand, Place, SweepCommand
+from thalweg._devices import backend
+from thalweg._devices.backend import Backend, JumpCommand, LaunchCommand, Place, SweepCommand
 from thalweg._runtime.profiler import Activity
 
 
@@ -25,7 +25,7 @@ class Layout:
         program: Program,
         external: Sequence[Buffer],
         sizes: dict[Symbol, int],
-        device: Device,
+        device: Backend,
         kernels: Mapping[Launch, Any],
     ) -> None:
         self._program, self._sizes, self._kernels = program, sizes, kernels
@@ -33,16 +33,18 @@ class Layout:
         self.places: dict[Buffer, Place] = {}
         for command in program.commands:
             if isinstance(command, Sweep):
-                needed = self._pack(command.lifetimes, interface.SCRATCH)
+                needed = self._pack(command.lifetimes, backend.SCRATCH)
                 self.shapes[command.scratch] = (needed * device.workers,)
-        self.arena_size = self._pack(program.lifetimes, 0)
+        temporary = self._pack(program.lifetimes, 0)
         self.places |= {b: Place(at, 0, self._length(b)) for at, b in enumerate(external, 1)}
         self.executable = device.link(list(map(self._bound, program.commands)))
+        self.arena_size = temporary + self.executable.workspace
 
     def _length(self, buffer: Buffer) -> int:
         if buffer not in self.shapes:
             self.shapes[buffer] = tuple(int(evaluate(size, self._sizes)) for size in buffer.dims)
-        return math.prod(self.shapes[buffer]) * buffer.dtype.size
+        shape, tiles = self.shapes[buffer], self._program.tiles.get(buffer)
+        return math.prod(shape if tiles is None else tiles.stored_shape(shape)) * buffer.dtype.size
 
     def _pack(self, lifetimes: Mapping[Buffer, tuple[int, int]], region: int) -> int:
         lengths = {buffer: self._length(buffer) for buffer in lifetimes}
@@ -50,11 +52,11 @@ class Layout:
         self.places |= {b: Place(region, offset, lengths[b]) for b, offset in offsets.items()}
         return total
 
-    def _bound(self, command: Command) -> interface.AnyCommand:
+    def _bound(self, command: Command) -> backend.AnyCommand:
         if isinstance(command, Jump):
-            return JumpCommand(
-                command.target, self.places[command.unless] if command.unless else None
-            )
+            trips = None if command.trips is None else evaluate(command.trips, self._sizes)
+            flag = self.places[command.unless] if command.unless else None
+            return JumpCommand(command.target, flag, trips)
         if isinstance(command, Launch):
             return self._launch(command, None)
         launches = [self._launch(launch, command.number.value) for launch in command.launches]
@@ -64,7 +66,7 @@ class Layout:
     def _launch(self, launch: Launch, number: object) -> LaunchCommand:
         places = tuple(self.places[buffer] for buffer in launch.buffers)
         sizes = tuple(None if n == number else evaluate(n, self._sizes) for n in launch.sizes)
-        return LaunchCommand(self._kernels[launch], places, sizes)
+        return LaunchCommand(self._kernels[launch], places, sizes, launch.grows is not None)
 
     @cached_property
     def activities(self) -> list[Activity | None]:

@@ -14,6 +14,7 @@ from thalweg._compiler.specialise import VariableCell
 from thalweg._core import dtypes
 from thalweg._core.convert import from_sizes
 from thalweg._core.graph import Values
+from thalweg._core.resident import held
 from thalweg._core.sizes import Assumptions
 from thalweg._core.symbolic import Polynomial, Size, Symbol
 from thalweg._core.tensor import Array, Spec, SymbolicTensor, Tensor, dims, spec_of, unwrap
@@ -52,7 +53,7 @@ def read_arguments(sources: Sequence[tuple[int, Role]], values: Values) -> Argum
             first = storages.setdefault(id(storage), place)
             structure.append(layout(storage.held, sizes, arrays) if first == place else ~first)
         elif role is Role.ARRAY:
-            structure.append(layout(tensor._value, sizes, arrays))
+            structure.append(layout(held(tensor), sizes, arrays))
         elif role is Role.SIZES:
             structure.append(tensor._dims)
             sizes.extend(tensor._value.reshape(-1).tolist())

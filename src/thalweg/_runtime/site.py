@@ -7,21 +7,25 @@ shape depends on data that the cluster itself computes.
 from __future__ import annotations
 
 import threading
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from thalweg import _devices
 from thalweg._compiler.blocks import is_constant
 from thalweg._compiler.specialise import Specialiser
 from thalweg._core import dtypes
-from thalweg._core.context import entered
-from thalweg._core.dtypes import DType
+from thalweg._core.context import entered, state
 from thalweg._core.errors import NotStatic, OpError
 from thalweg._core.graph import Node, Values, replay_node, subgraphs
+from thalweg._core.registry import raw
 from thalweg._core.settings import Settings
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor, dims
-from thalweg._runtime import profiler
+from thalweg._devices.backend import Backend
+from thalweg._ops.state import read
+from thalweg._runtime import placement, profiler
 from thalweg._runtime.cluster import Cluster
+from thalweg._runtime.eager import NUMPY_ONLY, UNFOLDING
 from thalweg._runtime.signature import Role, Signature
 
 if TYPE_CHECKING:
@@ -39,10 +43,7 @@ class _Attempt:
         self.signature = Signature(values, (lambda *_: False) if is_exact else site.varies)
         decompose = "decompose" not in site.options.disable
         self.specialiser = Specialiser(
-            site.supports,
-            self.signature.assumptions,
-            decompose=decompose,
-            prefers_numpy=site.options.device == "cpu",
+            site.backend, self.signature.assumptions, site.is_here, decompose=decompose
         )
         self.staged: Values = {}
         self._values = values
@@ -87,17 +88,22 @@ class Site:
         self.executor = executor
         self.start = start
         self.options = options
+        placed = (x for x in executor.nodes[start:] if x._op not in (raw.Const, read))
+        self._remote = placement.remote(next(placed, executor.nodes[start])._device or state.device)
         self.clusters: tuple[Cluster, ...] = ()
         self._first_sizes: dict[tuple[int, Role, int], int | None] = {}
         self._captured = set(map(id, executor.graph.inputs[len(executor.graph.parameters) :]))
         self._verdicts: dict[int, bool] = {}
         self._lock = threading.Lock()
 
-    def supports(self, dtype: DType) -> bool:
-        return _devices.load(self.options.device).supports(dtype)
+    @cached_property
+    def backend(self) -> Backend:
+        on_host = "reference" if self.options.device == "reference" else "cpu"
+        return self._remote or _devices.load(on_host)
 
-    def panel_width(self, dtype: DType, columns: int) -> int:
-        return _devices.load(self.options.device).panel_width(dtype, columns)
+    def is_here(self, node: Node) -> bool:
+        """A constant, and the reading of a variable, belong wherever they are needed."""
+        return node._op in (raw.Const, read) or placement.remote(state.device) is self._remote
 
     def is_steady(self, source: int, *, is_variable: bool) -> bool | None:
         """Whether an input seldom changes. None, if it is an argument that has not shown that."""
@@ -126,11 +132,15 @@ class Site:
                 succeeded = cluster.run(values)
                 if succeeded:
                     return cluster.stop
+                if succeeded is not None and cluster.stop == self.start:
+                    context = NUMPY_ONLY if self._remote is None else UNFOLDING
+                    return self.executor.interpret(self.start, self.start + 1, values, context)
                 if succeeded is not None:
                     # The cluster changed nothing. Op by op, its nodes raise eager's own error.
-                    return self.executor.interpret(
-                        self.start, max(cluster.stop, self.start + 1), values
-                    )
+                    self.executor.interpret(self.start, cluster.stop, values)
+                    if self._remote is not None:
+                        placement.note_fallback()
+                    return cluster.stop
             with self._lock, profiler.timed("compiler", f"compiling {self.executor.graph.name}"):
                 if self.clusters is known:
                     self.clusters = (self.compile(values), *known[: _MAX_CLUSTERS - 1])

@@ -20,9 +20,9 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import NotBuiltError
 from thalweg._core.registry import raw
+from thalweg._core.resident import Resident, held, tensor_of
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import (
-    CPU_NAME,
     Array,
     EagerTensor,
     Operators,
@@ -34,6 +34,7 @@ from thalweg._core.tensor import (
 )
 from thalweg._ops import state as state_ops
 from thalweg._ops.operators import slice_arguments
+from thalweg._runtime import placement
 from thalweg._runtime.lifting import lifted, note_new_variable
 from thalweg._runtime.names import scoped_name
 from thalweg._runtime.trackable import Trackable
@@ -105,11 +106,10 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     """A tensor whose value can be replaced. Tensors read from it earlier never change.
 
     `caching_device`, `use_locking` and `experimental_enable_variable_lifting` are hints, and
-    have no effect: there is one device, and every update is atomic.
+    have no effect. Every update is atomic.
     """
 
     _should_act_as_resource_variable = True
-    device = CPU_NAME
     # A variable has its value as soon as it is made.
     initializer = None
 
@@ -155,7 +155,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         if trainable is None:
             trainable = self.synchronization is not VariableSynchronization.ON_READ
         self._shared_name = scoped_name(name or "Variable")
-        self._attach(value._value, trainable)
+        self._attach(held(value), trainable)
         note_new_variable()
 
     def _attach(self, array: Array, trainable: bool) -> None:
@@ -166,6 +166,12 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     @property
     def name(self) -> str:
         return f"{self._shared_name}:0"
+
+    @property
+    def device(self) -> str:
+        array, request = self._storage.held, self._storage.device
+        is_settled = request is None and isinstance(array, Resident)
+        return array.home.name if is_settled else placement.name_of(request)  # type: ignore[union-attr]
 
     @property
     def trainable(self) -> bool:
@@ -199,7 +205,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         if not state.context.is_eager:
             raise NotImplementedError("numpy() is only available when eager execution is enabled.")
         with self._storage.lock:
-            return EagerTensor(self._storage.array, self.dtype).numpy()
+            return tensor_of(self._storage.array, self.dtype).numpy()
 
     def _update(self, op: Any, value: Any, read_value: bool) -> Variable | None:
         tensor = convert(value, self.dtype)
@@ -316,4 +322,4 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         text = f"<tf.Variable '{self.name}' shape={self._shape} dtype={self.dtype.name}"
         if not state.context.is_eager:
             return f"{text}>"
-        return f"{text}, numpy={EagerTensor(self._storage.array, self.dtype)._text(repr)}>"
+        return f"{text}, numpy={tensor_of(self._storage.array, self.dtype)._text(repr)}>"

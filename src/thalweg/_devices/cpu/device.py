@@ -10,24 +10,24 @@ from typing import Any, NamedTuple
 from thalweg._core import dtypes, memory
 from thalweg._core.cache import BoundedCache
 from thalweg._core.dtypes import DType
-from thalweg._core.program import AnyKernel
+from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Size, Symbol, evaluate
 from thalweg._core.tensor import Array
-from thalweg._devices import interface
-from thalweg._devices.cpu import jit, machine
-from thalweg._devices.cpu.emit import emit
-from thalweg._devices.cpu.pool import Pool
-from thalweg._devices.cpu.product_plan import panel_shape
-from thalweg._devices.cpu.target import Target, host_target
-from thalweg._devices.interface import (
+from thalweg._devices import backend
+from thalweg._devices.backend import (
     AnyCommand,
-    HostMemoryDevice,
+    HostBackend,
     JumpCommand,
     Outcome,
     Place,
     SweepCommand,
     Timeline,
 )
+from thalweg._devices.cpu import jit, machine
+from thalweg._devices.cpu.emit import emit
+from thalweg._devices.cpu.pool import Pool
+from thalweg._devices.cpu.product_plan import panel_shape
+from thalweg._devices.cpu.target import Target, host_target
 
 _LOADED_KERNELS = 4096
 # A kernel that does less than this is over before optimising it could be repaid.
@@ -46,7 +46,7 @@ class _NativeKernel(NamedTuple):
 
 
 def _pair(place: Place) -> tuple[int, int]:
-    is_scratch = place.region == interface.SCRATCH
+    is_scratch = place.region == backend.SCRATCH
     return machine.SCRATCH if is_scratch else place.region + machine.FIRST_REGION, place.offset
 
 
@@ -56,6 +56,8 @@ def _number(size: int | None) -> tuple[int, int]:
 
 class _NativeProgram:
     """Commands in the form that `machine.py` reads."""
+
+    workspace = 0
 
     def __init__(self, device: CpuDevice, commands: Sequence[AnyCommand]) -> None:
         self._device = device
@@ -81,7 +83,7 @@ class _NativeProgram:
             return [machine.JUMP, command.target, 0, 0], flag
         if isinstance(command, SweepCommand):
             return self._encoded_sweep(command)
-        kernel, places, sizes = command
+        kernel, places, sizes, _ = command
         values = {symbol: size or 0 for symbol, size in zip(kernel.sizes, sizes, strict=True)}
         tasks = _ALL_TASKS if None in sizes else evaluate(kernel.tasks, values)
         work = min(evaluate(kernel.work, values), 2**50)
@@ -116,8 +118,11 @@ class _NativeProgram:
         return Outcome(result % 4), result // 4
 
 
-class CpuDevice(HostMemoryDevice):
+class CpuDevice(HostBackend):
+    prefers_numpy = True
+
     def __init__(self, target: Target) -> None:
+        super().__init__()
         self.target = target
         self._kernels: BoundedCache[_NativeKernel] = BoundedCache(_LOADED_KERNELS)
         self._routines: dict[str, Any] = {}
@@ -137,11 +142,11 @@ class CpuDevice(HostMemoryDevice):
     def panel_width(self, dtype: DType, columns: int) -> int:
         return panel_shape(dtype, columns, self.target).width
 
-    def compile(self, kernel: AnyKernel) -> _NativeKernel:
+    def compile(self, kernel: PlainKernel) -> _NativeKernel:
         key = str(kernel)
         return self._kernels.get(key) or self._kernels.put(key, self._load(kernel))
 
-    def _load(self, kernel: AnyKernel) -> _NativeKernel:
+    def _load(self, kernel: PlainKernel) -> _NativeKernel:
         emitted = emit(kernel, self.target)
         for name, source in emitted.routines.items():
             if name not in self._routines:

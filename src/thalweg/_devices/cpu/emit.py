@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from thalweg._core.kernel import SortKernel
-from thalweg._core.program import AnyKernel
+from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Size
 from thalweg._devices.cpu.llvm_text import module
 from thalweg._devices.cpu.loop_nest import LoopNest
@@ -24,14 +24,14 @@ class Emitted(NamedTuple):
     tasks: Size
 
 
-def _schedule(code: AnyKernel, target: Target) -> MergeSort | TiledProduct | LoopNest:
+def _schedule(code: PlainKernel, target: Target) -> MergeSort | TiledProduct | LoopNest:
     if isinstance(code, SortKernel):
         return MergeSort(code)
     plan = plan_product(code, target)
     return LoopNest(code, target) if plan is None else TiledProduct(plan)
 
 
-def emit(code: AnyKernel, target: Target) -> Emitted:
+def emit(code: PlainKernel, target: Target) -> Emitted:
     schedule = _schedule(code, target)
     function = KernelFunction(code)
     schedule.emit(function)

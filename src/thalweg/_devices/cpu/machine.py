@@ -8,12 +8,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from thalweg._devices.backend import Outcome
 from thalweg._devices.cpu import workers
 from thalweg._devices.cpu.llvm_text import Function, Value, Variable, module
 from thalweg._devices.cpu.points import KERNEL_PARAMETERS
 from thalweg._devices.cpu.target import Target
 from thalweg._devices.cpu.workers import PoolFunction, launch
-from thalweg._devices.interface import Outcome
 
 # The words of a command. Its arguments are pairs of a region and an offset.
 KIND, ADDRESS, TASKS, WORK, ARGUMENTS, ARGUMENT_COUNT = range(6)

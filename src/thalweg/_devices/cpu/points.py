@@ -8,7 +8,7 @@ from typing import Any
 
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Kernel, Load
-from thalweg._core.program import AnyKernel
+from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Quotient, Size, Symbol, bounds, stride, symbols, terms
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Function, Value, Variable
@@ -23,7 +23,7 @@ class KernelFunction(Function):
     The arguments are the buffers' addresses, then the sizes.
     """
 
-    def __init__(self, code: AnyKernel) -> None:
+    def __init__(self, code: PlainKernel) -> None:
         super().__init__("kernel", "i32", KERNEL_PARAMETERS)
         table, self._first, self._last, _ = self.arguments
         self.buffers = [self.read(table, at, "ptr") for at in range(len(code.buffers))]

@@ -1,0 +1,102 @@
+"""Finds the plugins, by entry point, and the devices that each has on this machine."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from thalweg._core.errors import AlreadyExistsError
+from thalweg._devices.interface import VERSION, Device, Plugin, Unavailable
+
+_GROUP = "thalweg.devices"
+_CHOICE = "THALWEG_PLUGINS"
+# Earlier ones are preferred, and installed plugins come before them all.
+_BUILT_IN: tuple[str, ...] = ()
+
+
+@dataclass
+class Entry:
+    """A plugin, with its devices or the reason why it has none."""
+
+    name: str
+    plugin: Plugin | None = None
+    devices: list[Device] = field(default_factory=list)
+    absence: str = ""
+
+
+def _built_in(name: str) -> type[Plugin]:
+    return importlib.import_module(f"thalweg._devices.{name}").PLUGIN
+
+
+def _skip(entry: Entry, reason: str) -> None:
+    entry.plugin, entry.absence = None, reason
+    warnings.warn(f"The device plugin '{entry.name}' is skipped: {reason}", stacklevel=2)
+
+
+def _loaded(name: str, load: Callable[[], type[Plugin]]) -> Entry:
+    entry = Entry(name)
+    try:
+        kind = load()
+        if kind.version > VERSION:
+            needs = f"it needs version {kind.version} of the plugin interface"
+            _skip(entry, f"{needs}, and this Thalweg has {VERSION}. Upgrade Thalweg.")
+        elif not re.fullmatch(r"[A-Z][A-Z_]*", kind.type) or kind.type == "CPU":
+            _skip(entry, f"its type must be in capitals, and not CPU, but is {kind.type!r}.")
+        else:
+            entry.plugin = kind()
+    except Exception as error:
+        _skip(entry, f"loading it raised {type(error).__name__}: {error}")
+    return entry
+
+
+def _ask_for_devices(entry: Entry, plugin: Plugin) -> None:
+    try:
+        entry.devices = list(plugin.devices())
+        entry.absence = "" if entry.devices else "it found no device."
+    except Unavailable as error:
+        entry.absence = str(error)
+    except Exception as error:
+        _skip(entry, f"listing its devices raised {type(error).__name__}: {error}")
+
+
+def _entries(loaders: Iterable[tuple[str, Callable[[], type[Plugin]]]]) -> list[Entry]:
+    choice = os.environ.get(_CHOICE)
+    chosen = None if choice is None else choice.replace(",", " ").split()
+    return [
+        _loaded(name, load)
+        if chosen is None or name in chosen
+        else Entry(name, absence=f"{_CHOICE} leaves it out.")
+        for name, load in loaders
+    ]
+
+
+@cache
+def entries() -> list[Entry]:
+    from importlib.metadata import entry_points
+
+    points = sorted(entry_points(group=_GROUP), key=lambda point: point.name)
+    installed = _entries((point.name, point.load) for point in points)
+    owners: dict[str, str] = {}
+    for entry in installed:
+        if entry.plugin and owners.setdefault(entry.plugin.type, entry.name) != entry.name:
+            first = owners[entry.plugin.type]
+            reason = (
+                f"The device plugins '{first}' and '{entry.name}' both have the type "
+                f"{entry.plugin.type}. Name the plugins to be used, as in {_CHOICE}={first}."
+            )
+            raise AlreadyExistsError(None, None, reason)
+    found = installed + _entries((name, partial(_built_in, name)) for name in _BUILT_IN)
+    for entry in found:
+        plugin = entry.plugin
+        if plugin is not None and owners.get(plugin.type, entry.name) != entry.name:
+            entry.absence = f"'{owners[plugin.type]}' has the type {plugin.type}."
+        elif plugin is not None:
+            _ask_for_devices(entry, plugin)
+            if entry.devices:
+                owners[plugin.type] = entry.name
+    return found

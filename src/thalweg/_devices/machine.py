@@ -1,0 +1,93 @@
+"""The machine's physical devices, how the program has set them up, and the logical ones."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from thalweg._devices import catalog
+from thalweg._devices.interface import Device
+
+if TYPE_CHECKING:
+    from thalweg._devices.hosted import Hosted
+
+PREFIX = "/job:localhost/replica:0/task:0/device:"
+
+
+@dataclass(eq=False)
+class Physical:
+    type: str
+    index: int
+    # The CPU has no plugin.
+    device: Device | None = None
+    is_visible: bool = True
+    grows: bool | None = None
+    # The limit in bytes of each logical device, if the program has divided this one.
+    limits: Sequence[int | None] | None = None
+
+
+class Logical(NamedTuple):
+    type: str
+    index: int  # type: ignore[assignment]
+    backend: Hosted | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.type}:{self.index}"
+
+
+_logical: dict[str, Logical] = {}
+_lock = threading.RLock()
+
+
+@cache
+def physical() -> list[Physical]:
+    """The CPU, and then the others from the most preferred."""
+    found = [Physical("CPU", 0)]
+    with _lock:
+        for entry in catalog.entries():
+            if entry.plugin is not None:
+                found += [Physical(entry.plugin.type, *each) for each in enumerate(entry.devices)]
+    return found
+
+
+def is_in_use() -> bool:
+    return bool(_logical)
+
+
+def logical() -> dict[str, Logical]:
+    """By short name. From the first call on, the devices' set-up is fixed."""
+    if not _logical:
+        with _lock:
+            _logical.update(_logical or {each.name: each for each in _divide()})
+    return _logical
+
+
+def _divide() -> list[Logical]:
+    numbers: dict[str, itertools.count[int]] = defaultdict(itertools.count)
+    return [
+        _part(each, next(numbers[each.type]), limit)
+        for each in physical()
+        if each.is_visible
+        for limit in each.limits or [None]
+    ]
+
+
+def _part(whole: Physical, index: int, limit: int | None) -> Logical:
+    if whole.device is None:
+        return Logical(whole.type, index, None)
+    from thalweg._devices.hosted import Hosted
+
+    name, grows = f"{PREFIX}{whole.type}:{index}", whole.grows is not False
+    return Logical(whole.type, index, Hosted(name, whole.device, limit, grows=grows))
+
+
+def preferred() -> Hosted | None:
+    """The device for ops that ask for none, unless that is the CPU."""
+    backends = (each.backend for each in logical().values())
+    return next((each for each in backends if each and each.device.is_accelerator), None)
