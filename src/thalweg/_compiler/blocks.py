@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from thalweg._compiler.emulation.reductions import COMPLEX_REDUCTIONS
 from thalweg._core import dtypes, kernel
 from thalweg._core.context import Context, state
 from thalweg._core.dtypes import DType
@@ -126,9 +127,12 @@ class Builder(Context):
     """A context that decomposes composites, folds constants and appends primitives to a block."""
 
     def __init__(self, supports: Callable[[DType], bool]) -> None:
-        self.supports = supports
+        self._device_supports = supports
         self.blocks = [Block()]
         self.producers: dict[int, Step] = {}
+
+    def supports(self, dtype: DType) -> bool:
+        return self._device_supports(dtypes.stored_type(dtype))
 
     @contextmanager
     def nested(self, block: Block | None = None) -> Iterator[Block]:
@@ -165,6 +169,8 @@ class Builder(Context):
         (spec,) = infer(op, inputs, attrs)
         if spec.dims is None or UNKNOWN in spec.dims:
             raise NotStatic
+        if spec.dtype.is_complex and op in COMPLEX_REDUCTIONS:
+            return COMPLEX_REDUCTIONS[op](*inputs, **attrs)
         spec = spec._replace(dims=tuple(map(_settled, spec.dims)))
         output = SymbolicTensor(spec._replace(value=None) if op is reserve else spec)
         if not is_constant(output):

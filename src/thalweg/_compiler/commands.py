@@ -83,7 +83,9 @@ class Commands:
             axes, (index,) = kernel.new_axes([size])
             ends = (kernel.Load(target.dtype, buffer, index) for buffer in (target, source))
             return self._launch(Task(kernel.Kernel(axes, (kernel.Store(*ends),)), ("copy",)))
-        code = _plain_copy(target.dtype.size, size == 1)
+        item_size = dtypes.stored_type(target.dtype).size
+        size *= target.dtype.size // item_size
+        code = _plain_copy(item_size, size == 1)
         return self._at_home(Launch(code, (source, target), () if size == 1 else (size,), "copy"))
 
     def _sweep(self, task: SweepTask) -> Sweep:
@@ -130,8 +132,12 @@ def _as_one_kernel(sweep: Sweep) -> Launch:
         values = tuple(substitute(size, names) for size in launch.sizes)
         return kernel.SweepPart(launch.kernel, tuple(numbers[b] for b in launch.buffers), values)
 
-    local = tuple((slot.dtype, substitute(product(slot.dims), names)) for slot in slots)
-    kinds = tuple(buffer.dtype for buffer in outer)
+    def stored(slot: Buffer) -> tuple[dtypes.DType, Size]:
+        dtype = dtypes.stored_type(slot.dtype)
+        return dtype, substitute(slot.bytes // dtype.size, names)
+
+    local = tuple(map(stored, slots))
+    kinds = tuple(dtypes.stored_type(buffer.dtype) for buffer in outer)
     code = kernel.SweepKernel(axis, tuple(map(part, sweep.launches)), kinds, local, tuple(own))
     label = ", ".join(launch.label for launch in sweep.launches)
     values = tuple(symbol.value for symbol in given)

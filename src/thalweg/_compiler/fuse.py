@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from thalweg._compiler.emulation.kernels import emulate
 from thalweg._compiler.tasks import AnyTask, Region, Task, all_regions, by_depth
 from thalweg._core import kernel
 from thalweg._core.kernel import Expr, Load
@@ -64,7 +65,7 @@ def _joined(group: AnyTask, task: Task) -> Task | None:
     is_related = not {*group.reads, *group.writes}.isdisjoint(task.reads)
     if size != kernel.volume(guest.axes) or not (is_related or size in range(_TINY + 1)):
         return None
-    if len(host.expressions) + len(guest.expressions) > _MAX_EXPRESSIONS:
+    if sum(len(emulate(code).expressions) for code in (host, guest)) > _MAX_EXPRESSIONS:
         return None
     position = host.stores[0].target.index
     extents = [kernel.extent(axis) for axis in guest.axes]

@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
+from thalweg._compiler.emulation.kernels import emulate
 from thalweg._compiler.unroll import unroll_parts
-from thalweg._core import kernel
+from thalweg._core import dtypes, kernel
 from thalweg._core.kernel import Expr, Kernel, Load, Reduce
 from thalweg._core.program import Buffer, Launch
 from thalweg._core.symbolic import Size, Symbol, quotients, stride, substitute, symbols
@@ -76,7 +77,8 @@ def simplest_loops(code: Kernel) -> Kernel:
 
 
 def standard_form(code: Kernel) -> Launch:
-    """Numbers the buffers, sizes and axes, and shares equal expressions."""
+    """Leaves only real dtypes, numbers buffers, sizes and axes, and shares equal expressions."""
+    code = emulate(code)
     axes = list(itertools.chain(*code.nests))
     used = [*_indices(code), *map(kernel.extent, axes)]
     sizes = sorted({s for index in used for s in symbols(index) if s.extent is None}, key=str)
@@ -100,5 +102,6 @@ def standard_form(code: Kernel) -> Launch:
         return expr
 
     code = _with_axes(code, successors, values).rewritten(change)
-    code = replace(code, buffers=tuple(buffer.dtype for buffer in buffers), sizes=parameters)
+    stored = tuple(dtypes.stored_type(buffer.dtype) for buffer in buffers)
+    code = replace(code, buffers=stored, sizes=parameters)
     return Launch(code, tuple(buffers), tuple(size.value for size in sizes))

@@ -103,6 +103,12 @@ def _drop_idle_cast(producers: Producers, op: Op, x: Tensor, *, DstT: DType) -> 
     return x if x.dtype is DstT else None
 
 
+@_rule(raw.Real, raw.Imag)
+def _take_given_part(producers: Producers, op: Op, z: Tensor) -> Any:
+    joined = _made_by(producers, z, raw.Complex)
+    return joined and raw.BroadcastTo(joined.inputs[op is raw.Imag], dims(z))
+
+
 @_rule(raw.Reshape, raw.BroadcastTo)
 def _join_shape_changes(producers: Producers, op: Op, x: Tensor, shape: Dims) -> Any:
     earlier = _made_by(producers, x, op)

@@ -206,5 +206,10 @@ def working_type(dtype: DType) -> DType:
     return float32 if dtype in HALVES or dtype in QUARTERS else dtype
 
 
+def stored_type(dtype: DType) -> DType:
+    """The type as which a device sees a buffer of `dtype`."""
+    return uint8 if dtype in QUARTERS else dtype.real_dtype
+
+
 def integer_type(size: int, *, unsigned: builtins.bool = False) -> DType:
     return as_dtype(f"{'u' if unsigned else ''}int{8 * size}")

@@ -116,7 +116,7 @@ class Hosted(Backend):
         return (dtype in dtypes.REALS or dtype.is_bool) and self.device.supports(dtype)
 
     def representation(self, dtype: DType, rank: int) -> Tiles | None:
-        tiles = None if dtype.is_complex else self.device.representation(dtype, rank)
+        tiles = self.device.representation(dtype, rank) if self.supports(dtype) else None
         return tiles if tiles is not None and 0 < len(tiles.shape) <= rank else None
 
     def has_kernel(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> bool:

@@ -41,7 +41,7 @@ def imaginary_part(input: Array) -> Any:
     return input.imag
 
 
-@elementwise("ComplexAbs", types=COMPLEX, returns=_part_type)
+@elementwise("ComplexAbs", types=COMPLEX, returns=_part_type, cost=8)
 def modulus(x: Array) -> Any:
     return np.abs(x)
 
