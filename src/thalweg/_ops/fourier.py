@@ -10,10 +10,12 @@ import numpy as np
 from thalweg._core.dtypes import COMPLEX, DType, float32, float64, int32
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, Op, host, raw
-from thalweg._core.sizes import Dim, Dims, less, merge, same, show
+from thalweg._core.sizes import Dim, Dims, exact, less, merge, same, show
 from thalweg._core.tensor import Array, EagerTensor, Tensor, dims, rank
+from thalweg._ops import butterflies
 from thalweg._ops.casting import cast
 from thalweg._ops.complex_numbers import complex_type
+from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.shape import as_shape
 
@@ -50,7 +52,9 @@ def _transformed(
     return EagerTensor(np.ascontiguousarray(result, dtype._numpy), dtype)
 
 
-def _complex_op(name: str, count: int, function: Callable[..., Array]) -> Op:
+def _complex_op(
+    name: str, count: int, function: Callable[..., Array], in_ops: Callable[..., Tensor]
+) -> Op:
     @host(name + SUFFIXES[count], types=COMPLEX)
     def op(input: Tensor) -> Tensor:
         return _transformed(function, input, dims(input)[-count:], shape(input), input.dtype)
@@ -59,12 +63,16 @@ def _complex_op(name: str, count: int, function: Callable[..., Array]) -> Op:
     def shape(input: Tensor) -> Dims:
         return _batch_dims(input, count) + dims(input)[-count:]
 
+    @op.decomposition
+    def decomposition(input: Tensor) -> Tensor:
+        return input if 0 in shape(input) else in_ops(input, range(-count, 0))
+
     return op
 
 
 def _define_complex_pair(count: int) -> None:
-    forward = _complex_op("FFT", count, np.fft.fftn)
-    inverse = _complex_op("IFFT", count, np.fft.ifftn)
+    forward = _complex_op("FFT", count, np.fft.fftn, butterflies.forward)
+    inverse = _complex_op("IFFT", count, np.fft.ifftn, butterflies.inverse)
 
     def size(g: Tensor) -> Tensor:
         return cast(raw.Prod(last_dims(g, count), 0), g.dtype)
@@ -102,6 +110,14 @@ def _real_op(name: str, count: int, *, is_forward: bool) -> Op:
         if any(map(less, dims(input)[-count:], needed)):
             raise invalid(f"{show(dims(input))} is too short for the fft_length {show(signal)}.")
         return batch + result
+
+    @op.decomposition
+    def decomposition(input: Tensor, fft_length: Dims) -> Tensor:
+        result_dims = shape(input, fft_length)
+        if any(same(size, 0) for size in result_dims):
+            return zeros(result_dims, result_type(input.dtype))
+        in_ops = butterflies.real_forward if is_forward else butterflies.real_inverse
+        return in_ops(input, tuple(map(exact, fft_length)))
 
     return op
 
