@@ -25,7 +25,7 @@ from thalweg._core.registry import Op, raw
 from thalweg._core.sizes import Assumptions
 from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, constant_value
-from thalweg._ops import control, lists, state
+from thalweg._ops import control, iteration, lists, state
 
 # Unlike any real size, so that no rule takes a capacity for some other dimension.
 _EXAMPLE_CAPACITY = 1_000_000_007
@@ -108,6 +108,7 @@ class Specialiser(Builder):
             control.call: lambda inputs, f: f.replay(inputs),
             control.branch: self._branch,
             control.loop: self._loop,
+            iteration.iterate: self._iterate,
         }
 
     def handles(self, op: Op) -> bool:
@@ -183,15 +184,24 @@ class Specialiser(Builder):
         return flow.scatter(_replaced(ends[0], varies, outputs))
 
     def _loop(self, inputs: list[Tensor], *, cond: Graph, body: Graph) -> list[Tensor]:
+        moves = [new is not old for new, old in zip(body.outputs, body.inputs, strict=False)]
+        return self._cycle(inputs, moves, lambda values: cond.replay(values)[0], body.replay)
+
+    def _iterate(
+        self, values: list[Tensor], *, test: iteration.Test, step: iteration.Step, length: int
+    ) -> list[Tensor]:
+        return self._cycle(values, [True] * length, lambda xs: test(*xs), lambda xs: step(*xs))
+
+    def _cycle(
+        self, inputs: list[Tensor], moves: list[bool], cond: iteration.Test, body: iteration.Step
+    ) -> list[Tensor]:
         """Tries the body until it is clear which values change, and how lists are laid out."""
-        count = len(body.outputs)
+        count = len(moves)
         flow, fixed = _State(inputs), inputs[count:]
         start = flow.gather(inputs[:count])
         # Assuming that plain loop variables change spares a trial.
         changes = [
-            at < count
-            and value.dtype is not dtypes.variant
-            and body.outputs[at] is not body.inputs[at]
+            at < count and value.dtype is not dtypes.variant and moves[at]
             for at, value in enumerate(start)
         ]
         varies = self._per_leaf(start, changes)
@@ -200,11 +210,11 @@ class Specialiser(Builder):
             during = _replaced(start, varies, parameters)
             arguments = flow.scatter(during) + fixed
             with self.nested() as test:
-                test.results = [raw.Reshape(cond.replay(arguments)[0], ())]
+                test.results = [raw.Reshape(cond(arguments), ())]
             if any(_differences(flow.gather([]), during[count:])):
                 raise NotStatic
             with self.nested() as step:
-                end = list(map(widened, flow.gather(body.replay(arguments)), during))
+                end = list(map(widened, flow.gather(body(arguments)), during))
             # A list's first leaf is its size.
             firsts = ([leaves(value)[0] for value in values] for values in (start, during, end))
             lines = find_lines(self.producers, *firsts)

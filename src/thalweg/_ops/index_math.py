@@ -12,7 +12,7 @@ import numpy as np
 from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, int64
-from thalweg._core.errors import invalid
+from thalweg._core.errors import NotStatic, invalid
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, constant_value
 from thalweg._ops.casting import cast
@@ -61,6 +61,16 @@ def true_positions(mask: Tensor) -> Tensor:
 def largest(numbers: Tensor) -> Tensor:
     """The greatest of some integers and 0."""
     return raw.Maximum(raw.Max(raw.Reshape(numbers, [-1]), 0), 0)
+
+
+def length_to_hold(places: Tensor) -> int:
+    """One more than the greatest place. Eagerly, only that one number leaves its device."""
+    if state.context.is_eager:
+        places = raw.Max(raw.Reshape(cast(places, int64), [-1]), 0)
+    known = constant_value(places)
+    if known is None:
+        raise NotStatic
+    return int(known.astype(np.int64).max(initial=-1)) + 1
 
 
 def aligned(leading: Tensor, like: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from thalweg._ops.checks import require_in_range
 from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import reshape_like
 from thalweg._ops.gather_scatter import scatter
+from thalweg._ops.index_math import length_to_hold
 
 
 def _row_shape(data: Tensor, indices: Tensor) -> Dims:
@@ -58,13 +59,17 @@ def stitch(inputs: list[Tensor]) -> Tensor:
     """`inputs` is all the indices, then all the data. The last row sent to a place stays."""
     spec = _stitched(inputs)
     assert spec.dims is not None
+    length = max(length_to_hold(indices) for indices, _ in _pairs(inputs))
     places, rows = [], []
     for indices, data in _pairs(inputs):
-        require_in_range("indices", indices, spec.dims[0])
+        require_in_range("indices", indices, length)
         places.append(raw.Reshape(raw.Cast(indices, DstT=inputs[0].dtype), [-1]))
         rows.append(raw.Reshape(data, (product(dims(indices)), *spec.dims[1:])))
-    empty = zeros(spec.dims, spec.dtype)
+    empty = zeros((length, *spec.dims[1:]), spec.dtype)
     return scatter(empty, raw.ConcatV2(places, 0), raw.ConcatV2(rows, 0), axis=0, combine=None)
+
+
+stitch.decomposition(stitch.function)
 
 
 @stitch.shape

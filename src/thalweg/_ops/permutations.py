@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from thalweg._core.dtypes import INTEGERS, uint32, uint64
+from thalweg._core.dtypes import INTEGERS, int64, uint32, uint64
 from thalweg._core.errors import invalid
-from thalweg._core.registry import host
-from thalweg._core.sizes import Dim, Dims, broadcast, merge
+from thalweg._core.registry import host, raw
+from thalweg._core.sizes import Dim, Dims, broadcast, less, merge
 from thalweg._core.tensor import Array, EagerTensor, Tensor, dims
+from thalweg._ops.casting import cast
+from thalweg._ops.creation import positions
+from thalweg._ops.gather_scatter import scatter
+from thalweg._ops.iteration import everywhere, until
 from thalweg._ops.random import uniform_bits
+from thalweg._ops.sorting import argsort
 
 # The round constants of the Simon cipher (Beaulieu and others, 2013).
 _SIMON_SEQUENCE = 0x7369F885192C0EF5
@@ -47,6 +52,33 @@ def shuffle(value: EagerTensor, key: Tensor, counter: Tensor, alg: Dim) -> Tenso
 
 
 shuffle.shape(lambda value, key, counter, alg: dims(value))
+
+
+def _after_swaps_by_ops(targets: Tensor) -> Tensor:
+    """The method of `_after_swaps`, with no shape that depends on the targets."""
+    steps = argsort(cast(targets, uint64))
+    sorted_targets = raw.GatherV2(targets, steps, 0)
+    places = positions(dims(targets), 0, int64)
+    is_repeated = raw.Equal(sorted_targets[:-1], sorted_targets[1:])
+    # A scatter skips the places that are negative.
+    last_aims = raw.SelectV2(raw.Pad(is_repeated, [[0, 1]]), -1, sorted_targets)
+    (found,) = until(
+        lambda found: everywhere(raw.Equal(raw.GatherV2(found, found, 0), found)),
+        lambda _, found: [raw.GatherV2(found, found, 0)],
+        scatter(places, last_aims, steps, axis=0, combine=None),
+    )
+    followers = raw.SelectV2(is_repeated, steps[1:], -1)
+    return scatter(targets, followers, raw.GatherV2(found, steps[:-1], 0), axis=0, combine=None)
+
+
+@shuffle.decomposition
+def _shuffle_by_ops(value: Tensor, key: Tensor, counter: Tensor, alg: Dim) -> Tensor:
+    if not dims(value) or less(dims(value)[0], 2):
+        return value
+    count = dims(value)[0]
+    words = cast(uniform_bits([count], key, counter, alg, dtype=uint32), int64)
+    places = positions((count,), 0, int64)
+    return raw.GatherV2(value, _after_swaps_by_ops(places + words % (-places + count)), 0)
 
 
 def _encrypted_index(index: int, key: list[int], limit: int, rounds: int) -> int:

@@ -17,6 +17,8 @@ from thalweg._core.sizes import Dim, Dims, ceil_divide, exact, merge, product, s
 from thalweg._core.tensor import Array, Tensor, dims
 from thalweg._ops.casting import cast
 from thalweg._ops.checks import require
+from thalweg._ops.creation import positions, zeros
+from thalweg._ops.iteration import everywhere, until
 from thalweg._ops.shape import as_shape
 from thalweg._ops.slicing import part
 
@@ -69,16 +71,16 @@ def _blocks(key: Array, counter: Array, numbers: Array) -> Array:
 
 
 @primitive("_RandomBits", types={uint64}, returns=uint32)
-def random_bits(key: Array, counter: Array, *, blocks: Dim) -> Array:
-    return _blocks(key, counter, np.arange(blocks))
+def random_bits(key: Array, counter: Array, *, blocks: Dim, stride: int = 1) -> Array:
+    return _blocks(key, counter, np.arange(blocks) * stride)
 
 
-random_bits.shape(lambda key, counter, blocks: (blocks, 4))
+random_bits.shape(lambda key, counter, blocks, stride: (blocks, 4))
 
 
 @random_bits.lowering
 def _lower_random_bits(
-    at: kernel.Element, key: kernel.Operand, counter: kernel.Operand, *, blocks: Dim
+    at: kernel.Element, key: kernel.Operand, counter: kernel.Operand, *, blocks: Dim, stride: int
 ) -> kernel.Update:
     def apply(name: str, x: kernel.Expr, y: Any) -> kernel.Expr:
         y = kernel.constant(y, uint64) if isinstance(y, int) else y
@@ -87,7 +89,7 @@ def _lower_random_bits(
 
     def build(result: Callable[..., kernel.Load]) -> kernel.Kernel:
         axes, (block,) = kernel.new_axes([blocks])
-        number = kernel.cast(kernel.index_value(block), uint64)
+        number = kernel.cast(kernel.index_value(block * stride), uint64)
         words = _philox(apply, key([0]), counter([0]), counter([1]), number)
         stores = [
             kernel.Store(result(4 * block + place), kernel.cast(word, uint32))
@@ -110,9 +112,13 @@ def _bits(count: Dim, key: Tensor, counter: Tensor, alg: Dim, size: int) -> Tens
     words = count * 2 if size == 8 else count
     blocks = ceil_divide(words, 4)
     bits = part(raw.Reshape(random_bits(key, counter, blocks=blocks), [blocks * 4]), 0, 0, words)
+    return _joined(bits, count, size)
+
+
+def _joined(words: Tensor, count: Dim, size: int) -> Tensor:
     if size == 8:
-        return raw.Bitcast(raw.Reshape(bits, [count, 2]), type=uint64)
-    return cast(bits, dtypes.integer_type(size, unsigned=True))
+        return raw.Bitcast(raw.Reshape(words, [count, 2]), type=uint64)
+    return cast(words, dtypes.integer_type(size, unsigned=True))
 
 
 def _as_uniform(bits: Tensor, dtype: DType) -> Tensor:
@@ -194,6 +200,38 @@ def truncated(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DTy
 
 
 truncated.shape(lambda shape, key, counter, alg, dtype: as_shape(shape))
+
+
+def _advanced(counter: Tensor, blocks: Tensor) -> Tensor:
+    low, high = raw.Unpack(counter, num=2)
+    moved = low + cast(blocks, uint64)
+    return raw.Pack([moved, high + cast(moved < low, uint64)])
+
+
+@truncated.decomposition
+def _truncated_by_ops(
+    shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DType
+) -> Tensor:
+    """Every run draws its next block until all are full, and a full one ignores it."""
+    _check_stream(key, counter, alg)
+    count, working = product(as_shape(shape)), dtypes.working_type(_float_type(dtype))
+    width = 16 // working.size
+    runs, stride = ceil_divide(count, width), width * _WORDS_PER_TRUNCATED // 4
+
+    def draw(attempt: Tensor, samples: Tensor, filled: Tensor) -> list[Tensor]:
+        words = random_bits(key, _advanced(counter, attempt), blocks=runs, stride=stride)
+        bits = _joined(raw.Reshape(words, [runs * 4]), runs * width, working.size)
+        drawn = raw.Reshape(_as_normal(_as_uniform(bits, working)), (runs, width, 1))
+        for candidate in raw.Unpack(drawn, num=width, axis=1):
+            is_kept = abs(candidate) < 2
+            is_next = raw.Equal(positions((runs, width), 1), filled)
+            samples = raw.SelectV2(is_kept & is_next, candidate, samples)
+            filled += cast(is_kept, dtypes.int32)
+        return [samples, filled]
+
+    start = zeros((runs, width), working), zeros((runs, 1), dtypes.int32)
+    samples, _ = until(lambda _, filled: everywhere(filled >= width), draw, *start)
+    return raw.Reshape(cast(part(raw.Reshape(samples, [runs * width]), 0, 0, count), dtype), shape)
 
 
 @composite(

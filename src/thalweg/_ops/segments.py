@@ -7,18 +7,18 @@ from typing import Any
 
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import INTEGERS, NUMBERS, REALS, DType, int64, integer_type
-from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, Op, Rule, composite, host, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, merge
-from thalweg._core.tensor import EagerTensor, Tensor, dims, rank
+from thalweg._core.tensor import Tensor, dims, rank
 from thalweg._ops.casting import cast, widen
-from thalweg._ops.checks import require_in_range
+from thalweg._ops.checks import require, require_in_range
 from thalweg._ops.elementwise import conjugate, dim_of
 from thalweg._ops.gather_scatter import gather, scatter
-from thalweg._ops.index_math import aligned
+from thalweg._ops.index_math import aligned, length_to_hold
 from thalweg._ops.reduction import integer_mean
 
 _IDS = {"segment_ids": INTEGERS}
+_UNSORTED = "segment ids must be sorted and not negative. Try unsorted_segment_*."
 
 
 def _unsorted(name: str, combine: str, initial: Callable[[DType], Any], types: Any) -> Op:
@@ -103,16 +103,17 @@ def _sorted_shape(data: Tensor, segment_ids: Tensor) -> Dims:
 
 
 def _sorted(name: str, types: Any, reduce: Rule, gradient: Any) -> None:
-    """The last id gives the result's length, so these run on the host."""
+    """The last id gives the result's length, so only constant ids compile with their neighbours."""
 
     @host(f"Segment{name}", own=_IDS, types=types)
-    def op(data: EagerTensor, segment_ids: EagerTensor) -> Tensor:
+    def op(data: Tensor, segment_ids: Tensor) -> Tensor:
         _sorted_shape(data, segment_ids)
-        ids = segment_ids._value
-        if (ids < 0).any() or (ids[1:] < ids[:-1]).any():
-            raise invalid("segment ids must be sorted and not negative. Try unsorted_segment_*.")
-        return reduce(data, segment_ids, int(ids[-1]) + 1 if len(ids) else 0)
+        count = length_to_hold(segment_ids)
+        require(segment_ids >= 0, lambda: _UNSORTED)
+        require(segment_ids[:-1] <= segment_ids[1:], lambda: _UNSORTED)
+        return reduce(data, segment_ids, count)
 
+    op.decomposition(op.function)
     op.shape(_sorted_shape)
     op.gradient(gradient)
 

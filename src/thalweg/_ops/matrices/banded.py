@@ -9,10 +9,16 @@ import numpy as np
 from thalweg._core.dtypes import INEXACT
 from thalweg._core.errors import invalid, refuse
 from thalweg._core.registry import Call, host, raw
-from thalweg._core.sizes import Dims, broadcast, less, merge, show
+from thalweg._core.sizes import Dims, broadcast, less, merge, same, show
 from thalweg._core.tensor import Array, Tensor, dims
+from thalweg._ops.casting import cast, widen
 from thalweg._ops.creation import zero
 from thalweg._ops.elementwise import conjugate, dim_of, unbroadcast
+from thalweg._ops.matrices.band_elimination import (
+    adjoint_bands,
+    band_substituted,
+    tridiagonal_solution,
+)
 from thalweg._ops.matrices.common import in_double, matrix_dims, rounded
 from thalweg._ops.matrices.solving import matrix_gradient, solution_dims
 
@@ -72,6 +78,17 @@ def _tridiagonal_shape(diagonals: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
     return merge(batch, matrix_dims(rhs)[0], "the batch dimensions") + solution_dims(size, rhs)
 
 
+@tridiagonal_solve.decomposition
+def _tridiagonal_by_ops(
+    diagonals: Tensor, rhs: Tensor, *, partial_pivoting: bool, perturb_singular: bool
+) -> Tensor:
+    refuse("tf.linalg.tridiagonal_solve", perturb_singular=perturb_singular)
+    if same(_tridiagonal_shape(diagonals, rhs)[-2], 0):
+        return rhs
+    solution = tridiagonal_solution(widen(diagonals), widen(rhs), pivoting=partial_pivoting)
+    return cast(solution, rhs.dtype)
+
+
 @tridiagonal_solve.gradient
 def _tridiagonal_gradient(call: Call, g: Tensor) -> list[Any]:
     for_rhs = tridiagonal_solve(adjoint_diagonals(call.inputs[0]), g, **call.attrs)
@@ -111,6 +128,15 @@ def _banded_shape(matrix: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
     if less(count, 1) or less(size, count):
         raise invalid(f"expected 1 to {size} bands, but the shape is {show(dims(matrix))}.")
     return broadcast(batch, matrix_dims(rhs)[0]) + solution_dims(size, rhs)
+
+
+@banded_solve.decomposition
+def _banded_by_ops(matrix: Tensor, rhs: Tensor, *, lower: bool, adjoint: bool) -> Tensor:
+    start = raw.BroadcastTo(widen(rhs), _banded_shape(matrix, rhs))
+    bands, direction = (matrix, 1) if lower else (raw.ReverseV2(matrix, [-2]), -1)
+    if adjoint:
+        bands, direction = adjoint_bands(bands, direction), -direction
+    return cast(band_substituted(widen(bands), start, direction), rhs.dtype)
 
 
 @banded_solve.gradient

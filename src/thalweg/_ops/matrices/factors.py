@@ -9,11 +9,14 @@ import numpy as np
 from thalweg._core.dtypes import INDICES, INEXACT, DType, int32
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, host, raw
-from thalweg._core.sizes import UNKNOWN, Dims, less, product, smaller
+from thalweg._core.sizes import UNKNOWN, Dim, Dims, less, product, smaller
 from thalweg._core.tensor import Array, Tensor, dims
+from thalweg._ops.casting import cast, widen
+from thalweg._ops.checks import require
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.matrices.common import (
     adjoint_of,
+    diagonal_of,
     filled_in,
     in_double,
     lower_half,
@@ -23,6 +26,7 @@ from thalweg._ops.matrices.common import (
     square_shape,
     times,
 )
+from thalweg._ops.matrices.elimination import cholesky_factor, lu_factors, qr_factors
 from thalweg._ops.matrices.solving import NOT_INVERTIBLE, substitute, triangular_solve
 
 
@@ -43,6 +47,12 @@ def cholesky(input: Tensor) -> Tensor:
 
 
 cholesky.shape(square_shape)
+
+
+@cholesky.decomposition
+def _cholesky_by_ops(input: Tensor) -> Tensor:
+    square_dims(input)
+    return cast(cholesky_factor(widen(input)), input.dtype)
 
 
 @cholesky.gradient
@@ -72,11 +82,15 @@ def _eliminate(matrices: Array, order: Array, start: int, stop: int) -> None:
         matrices[:, stop:, start] /= matrices[:, start, start, None]
 
 
-@host("Lu", types=INEXACT, returns=(None, "output_idx_type"))
-def lu(input: Tensor, *, output_idx_type: DType = int32) -> list[Tensor]:
+def _lu_dims(input: Tensor, output_idx_type: DType) -> tuple[Dims, Dim]:
     if output_idx_type not in INDICES:
         raise invalid(f"`output_idx_type` must be int32 or int64, not {output_idx_type.name}.")
-    batch, size = square_dims(input)
+    return square_dims(input)
+
+
+@host("Lu", types=INEXACT, returns=(None, "output_idx_type"))
+def lu(input: Tensor, *, output_idx_type: DType = int32) -> list[Tensor]:
+    batch, size = _lu_dims(input, output_idx_type)
     matrices = in_double(input).reshape(product(batch), size, size)
     order = np.tile(np.arange(size), (len(matrices), 1))
     with np.errstate(all="ignore"):
@@ -88,6 +102,14 @@ def lu(input: Tensor, *, output_idx_type: DType = int32) -> list[Tensor]:
 
 
 lu.shape(lambda input, output_idx_type: [square_shape(input), square_shape(input)[:-1]])
+
+
+@lu.decomposition
+def _lu_by_ops(input: Tensor, *, output_idx_type: DType) -> list[Tensor]:
+    _lu_dims(input, output_idx_type)
+    triangles, order, _ = lu_factors(widen(input))
+    require(raw.NotEqual(diagonal_of(triangles), 0), lambda: NOT_INVERTIBLE)
+    return [cast(triangles, input.dtype), cast(order, output_idx_type)]
 
 
 @host("Qr", types=INEXACT, returns=(None, None))
@@ -102,6 +124,12 @@ def _qr_shapes(input: Tensor, *, full_matrices: bool) -> list[Dims]:
     batch, rows, columns = matrix_dims(input)
     inner = rows if full_matrices else smaller(rows, columns)
     return [(*batch, rows, inner), (*batch, inner, columns)]
+
+
+@qr.decomposition
+def _qr_by_ops(input: Tensor, *, full_matrices: bool) -> list[Tensor]:
+    q_shape, _ = _qr_shapes(input, full_matrices=full_matrices)
+    return [cast(factor, input.dtype) for factor in qr_factors(widen(input), q_shape[-1])]
 
 
 @qr.gradient

@@ -19,6 +19,7 @@ from thalweg._ops.matrices.common import (
     square_dims,
     square_shape,
 )
+from thalweg._ops.matrices.newton_root import newton_root
 
 _EPSILON = np.finfo(np.float64).eps
 # Within this distance of the identity, this many nodes give a logarithm to full precision.
@@ -111,5 +112,6 @@ def logarithm(input: Tensor) -> Tensor:
     return rounded(_applied(_triangle_logarithm, input), input.dtype)
 
 
+square_root.decomposition(newton_root)
 square_root.shape(square_shape)
 logarithm.shape(square_shape)

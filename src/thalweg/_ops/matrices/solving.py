@@ -12,10 +12,14 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, host, raw
 from thalweg._core.sizes import Dim, Dims, broadcast, merge
 from thalweg._core.tensor import Array, Tensor
+from thalweg._ops.casting import cast, widen
+from thalweg._ops.checks import require
 from thalweg._ops.elementwise import conjugate, unbroadcast
+from thalweg._ops.logic import where
 from thalweg._ops.matrices.common import (
     adjoint_array,
     adjoint_of,
+    diagonal_of,
     in_double,
     matrix_dims,
     rounded,
@@ -24,18 +28,22 @@ from thalweg._ops.matrices.common import (
     times,
     without_imaginary,
 )
+from thalweg._ops.matrices.elimination import lu_factors, substituted
+from thalweg._ops.matrices.lines import identities, scaled
 
 NOT_INVERTIBLE = "Input is not invertible."
+_HOLDS_NAN = f"{NOT_INVERTIBLE} It holds NaN."
+_SINGULAR = f"{NOT_INVERTIBLE} For a singular matrix, use tf.linalg.pinv."
 
 
 def _unless_singular(function: Callable[..., Array], matrix: Array, *rhs: Array) -> Array:
     # Some builds of LAPACK lose a NaN, and give finite numbers.
     if np.isnan(matrix).any():
-        raise invalid(f"{NOT_INVERTIBLE} It holds NaN.")
+        raise invalid(_HOLDS_NAN)
     try:
         return function(matrix, *rhs)
     except np.linalg.LinAlgError:
-        raise invalid(f"{NOT_INVERTIBLE} For a singular matrix, use tf.linalg.pinv.") from None
+        raise invalid(_SINGULAR) from None
 
 
 def solution_dims(size: Dim, rhs: Tensor) -> Dims:
@@ -59,6 +67,12 @@ def inverse(input: Tensor, *, adjoint: bool = False) -> Tensor:
 inverse.shape(square_shape)
 
 
+@inverse.decomposition
+def _inverse_by_ops(input: Tensor, *, adjoint: bool) -> Tensor:
+    batch, size = square_dims(input)
+    return _solve_by_ops(input, identities(batch, size, size, input.dtype), adjoint=adjoint)
+
+
 @inverse.gradient
 def _inverse_gradient(call: Call, g: Tensor) -> list[Tensor]:
     result = -times(call.output, times(g, call.output, adj_y=True), adj_x=True)
@@ -76,6 +90,15 @@ def solve(matrix: Tensor, rhs: Tensor, *, adjoint: bool = False) -> Tensor:
 def _solve_shape(matrix: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
     batch, size = square_dims(matrix)
     return merge(batch, matrix_dims(rhs)[0], "the batch dimensions") + solution_dims(size, rhs)
+
+
+@solve.decomposition
+def _solve_by_ops(matrix: Tensor, rhs: Tensor, *, adjoint: bool) -> Tensor:
+    _solve_shape(matrix, rhs)
+    require(raw.Equal(matrix, matrix), lambda: _HOLDS_NAN)
+    factors = lu_factors(widen(adjoint_of(matrix) if adjoint else matrix))
+    require(raw.NotEqual(diagonal_of(factors.triangles), 0), lambda: _SINGULAR)
+    return cast(factors.solve(widen(rhs)), rhs.dtype)
 
 
 @solve.gradient
@@ -117,6 +140,13 @@ def _triangular_solve_shape(matrix: Tensor, rhs: Tensor, **attrs: Any) -> Dims:
     return broadcast(batch, matrix_dims(rhs)[0]) + solution_dims(size, rhs)
 
 
+@triangular_solve.decomposition
+def _triangular_solve_by_ops(matrix: Tensor, rhs: Tensor, *, lower: bool, adjoint: bool) -> Tensor:
+    start = raw.BroadcastTo(widen(rhs), _triangular_solve_shape(matrix, rhs))
+    system = widen(adjoint_of(matrix) if adjoint else matrix)
+    return cast(substituted(system, start, lower=lower != adjoint), rhs.dtype)
+
+
 @triangular_solve.gradient
 def _triangular_solve_gradient(call: Call, g: Tensor) -> list[Any]:
     (matrix, rhs), lower = call.inputs, call.attrs["lower"]
@@ -144,6 +174,31 @@ def log_determinant(input: Tensor) -> list[Tensor]:
 
 determinant.shape(lambda input: square_dims(input)[0])
 log_determinant.shape(lambda input: [square_dims(input)[0]] * 2)
+
+
+def _determinant_forms(input: Tensor) -> list[Tensor]:
+    """The plain product of the pivots, and its sign and logarithm, which cannot overflow."""
+    square_dims(input)
+    triangles, _, parity = lu_factors(widen(input))
+    pivots = diagonal_of(triangles)
+    signs = where(raw.Equal(pivots, pivots), raw.Sign(pivots), 1)
+    is_singular = raw.Any(raw.Equal(pivots, 0), -1)
+    sign = where(is_singular, 0, parity * raw.Prod(signs, -1))
+    logarithm = where(is_singular, -np.inf, raw.Sum(raw.Log(abs(pivots)), -1))
+    return [parity * raw.Prod(pivots, -1), sign, logarithm]
+
+
+@determinant.decomposition
+def _determinant_by_ops(input: Tensor) -> Tensor:
+    """The product is the more precise form, unless it left the range of numbers on its way."""
+    product, sign, logarithm = _determinant_forms(input)
+    is_in_range = raw.IsFinite(raw.Log(abs(product)))
+    return cast(where(is_in_range, product, scaled(sign, raw.Exp(logarithm))), input.dtype)
+
+
+@log_determinant.decomposition
+def _log_determinant_by_ops(input: Tensor) -> list[Tensor]:
+    return [cast(part, input.dtype) for part in _determinant_forms(input)[1:]]
 
 
 def _scaled_inverse(call: Call, scale: Tensor) -> list[Tensor]:

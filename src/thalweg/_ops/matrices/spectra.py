@@ -1,4 +1,4 @@
-"""Singular values and eigenvalues. A vector's sign or phase is the one that LAPACK picks."""
+"""Singular values and eigenvalues. On the CPU, a vector's sign or phase is LAPACK's."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from thalweg._core.dtypes import HALVES, INEXACT
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, host, raw
 from thalweg._core.sizes import UNKNOWN, Dims, less, smaller
-from thalweg._core.tensor import Array, Tensor
-from thalweg._ops.casting import cast
+from thalweg._core.tensor import Array, Tensor, dims
+from thalweg._ops.casting import cast, widen
+from thalweg._ops.checks import require
 from thalweg._ops.complex_numbers import complex_type
+from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import conjugate, dim_of
+from thalweg._ops.logic import where
 from thalweg._ops.matrices.common import (
     adjoint_array,
     adjoint_of,
@@ -29,19 +32,21 @@ from thalweg._ops.matrices.common import (
     times,
     without_imaginary,
 )
+from thalweg._ops.matrices.jacobi import NOT_CONVERGED, eigen_parts, singular_parts
 
 # Stands for vectors that were not asked for.
 _OMITTED = np.zeros(0)
+_NOT_FINITE = "the matrix cannot be decomposed, as it holds NaN or infinity."
 
 
 def _converged(function: Callable[..., Any], matrices: Array, **options: Any) -> Any:
     # LAPACK can give finite eigenvalues for such a matrix.
     if not np.isfinite(matrices).all():
-        raise invalid("the matrix cannot be decomposed, as it holds NaN or infinity.")
+        raise invalid(_NOT_FINITE)
     try:
         return function(matrices, **options)
     except np.linalg.LinAlgError:
-        raise invalid("the decomposition did not converge.") from None
+        raise invalid(NOT_CONVERGED) from None
 
 
 def _safe_reciprocal(x: Tensor) -> Tensor:
@@ -73,6 +78,20 @@ def _svd_shapes(input: Tensor, *, compute_uv: bool, full_matrices: bool) -> list
     count = smaller(rows, columns)
     vectors = [(*batch, size, size if full_matrices else count) for size in (rows, columns)]
     return [(*batch, count), *(vectors if compute_uv else [(0,), (0,)])]
+
+
+@svd.decomposition
+def _svd_by_ops(input: Tensor, *, compute_uv: bool, full_matrices: bool) -> list[Tensor]:
+    _, rows, columns = matrix_dims(input)
+    is_wide = less(rows, columns)
+    is_sound = raw.All(raw.IsFinite(abs(input)), (-2, -1), keep_dims=True)
+    tall = widen(where(is_sound, adjoint_of(input) if is_wide else input, 0))
+    values, *vectors = singular_parts(tall, dims(tall)[-2 if full_matrices and compute_uv else -1])
+    values = cast(where(is_sound[..., 0], values, np.nan), input.dtype)
+    if not compute_uv:
+        return [values, *[zeros((0,), input.dtype)] * 2]
+    u, v = (cast(where(is_sound, each, np.nan), input.dtype) for each in vectors)
+    return [values, v, u] if is_wide else [values, u, v]
 
 
 def _beyond_span(vectors: Tensor, g: Tensor, count: Any) -> Tensor:
@@ -121,6 +140,15 @@ def eigh(input: Tensor, *, compute_v: bool = True) -> list[Tensor]:
     else:
         parts = _converged(np.linalg.eigvalsh, lower), _OMITTED
     return [rounded(part, input.dtype) for part in parts]
+
+
+@eigh.decomposition
+def _eigh_by_ops(input: Tensor, *, compute_v: bool) -> list[Tensor]:
+    square_dims(input)
+    lower = raw.MatrixBandPart(widen(input), -1, 0)
+    require(raw.IsFinite(abs(lower)), lambda: _NOT_FINITE)
+    values, vectors = (cast(part, input.dtype) for part in eigen_parts(lower))
+    return [values, vectors if compute_v else zeros((0,), input.dtype)]
 
 
 @host("Eig", types=INEXACT - HALVES, returns=(complex_type, complex_type))
