@@ -33,6 +33,8 @@ def test_every_op_is_reached_by_a_case_or_stays_on_the_host(monkeypatch):
     import_package("thalweg._data")
     # Each case is itself a call. One inside it is inlined.
     reached = {"StatefulPartitionedCall"}
+    # The loop inside a rule, such as Cholesky's, is met only when that is compiled.
+    reached.add("_Iterate")
     check_types = Op.check_types
 
     def recording(op, inputs):

@@ -247,3 +247,24 @@ def test_shuffle_keeps_its_order(count):
 
     arrays = numbers(count, 2), np.uint64([5]), np.uint64([1, 2])
     assert_close(on_device(shuffle, *arrays, sizes_vary=True), shuffle(*arrays))
+
+
+def test_incomplete_gamma_in_closed_forms_and_at_its_edges():
+    x = np.array([0, 1e-3, 1.5, 2.9, 3.5, 40, INF])
+    upper = np.append((1 + x[:-1]) * np.exp(-x[:-1]), 0)
+    assert_close(on_device(raw.Igammac, np.float64(2), x), upper)
+    assert_close(on_device(raw.Igamma, np.float64(2), x), 1 - upper)
+    a, x = np.array([[0, NAN, 1, INF, INF, 1e-300], [1, 1, -1, INF, 1, 0.5]])
+    assert_close(on_device(raw.Igamma, a, x), np.array([NAN, NAN, NAN, NAN, 0, 1]))
+
+
+def test_the_slope_of_incomplete_gamma():
+    a, x = np.array([[0.01, 2, 2, 300, 300], [0.5, 3 - 1e-12, 7, 290, 320]])
+    difference = (raw.Igamma(a + 1e-5, x) - raw.Igamma(a - 1e-5, x)) / 2e-5
+    assert_close(on_device(raw.IgammaGradA, a, x), difference, 1000)
+
+
+def test_incomplete_beta_in_a_closed_form_and_at_its_edges():
+    x = np.array([0, 0.2, 0.9, 1, 2, NAN])
+    wanted = np.where(x <= 1, 3 * x**2 - 2 * x**3, NAN)
+    assert_close(on_device(raw.Betainc, np.float64(2), np.float64(2), x), wanted)

@@ -47,8 +47,7 @@ REASONS = {
         SparseSoftmax SparseSparseMaximum SparseSparseMinimum SparseToSparseSetOperation""",
     "They draw random numbers one after another, or until one is accepted": """
         RandomIndexShuffle StatelessParameterizedTruncatedNormal StatelessRandomBinomial
-        StatelessRandomGammaV3 StatelessRandomPoisson StatelessSampleDistortedBoundingBox
-        StatelessShuffle""",
+        StatelessRandomGammaV3 StatelessRandomPoisson StatelessSampleDistortedBoundingBox""",
     "Their algorithms are serial, and TensorFlow has them mainly for the CPU": """
         DrawBoundingBoxesV2 Eig IsotonicRegression MatrixLogarithm""",
 }
