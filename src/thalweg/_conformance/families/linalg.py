@@ -79,6 +79,8 @@ _OF_ONE_MATRIX = {
 }
 # The gradients of these divide by the gaps between eigenvalues.
 _SLACKS = {"SelfAdjointEigV2": 64, "Svd": 64}
+# Reflections spread the rounding of the large elements over the small ones.
+_SLACKS["Qr"] = 64
 
 TABLE: Table = {
     **{

@@ -44,5 +44,6 @@ TABLE: Table = {
     "categorical": exact(
         lambda x, seed: tf.random.stateless_categorical(x, 33, seed), values(5, 7), _SEED
     ),
+    "shuffle": exact(tf.random.experimental.stateless_shuffle, values(67, 5), _SEED),
     "dropout": Row(_dropout, values(67, 259), _SEED),
 }

@@ -29,7 +29,7 @@ def _is_odd(n: Tensor) -> Tensor:
 
 
 class _ModerateGamma:
-    """The lower or the upper part of the integral, whichever converges faster as a continued fraction."""
+    """The lower or the upper part of the integral, whichever has the faster fraction."""
 
     def __init__(self, a: Tensor, x: Tensor) -> None:
         self.a, self.x = a, x
