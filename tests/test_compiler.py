@@ -135,3 +135,26 @@ def test_large_eager_ops_use_generated_kernels():
     with counting() as large:
         assert_close(tf.matmul(a, b), a @ b, 10)
     assert (small["kernels_run"], large["kernels_run"]) == (0, 1)
+
+
+def test_loops_keep_their_order_when_the_kernels_around_them_merge(compiled):
+    def doubled(x):
+        return tf.while_loop(lambda v: v < 10.0, lambda v: (v * 2,), [x])[0]
+
+    def both(x, y):
+        return doubled(tf.sin(tf.cumsum(tf.cumsum(x))[0]) + 2), tf.cos(doubled(y))
+
+    arguments = tf.ones(3), tf.constant(1.0)
+    assert_close(tf.function(both)(*arguments), both(*arguments))
+
+
+def test_a_sweep_runs_merged_kernels_before_their_readers(compiled):
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.math.l2_normalize(x, -1)
+            total = tf.reduce_sum(y * tf.range(257.0))
+        return y, tape.gradient(total, x)
+
+    x = tf.constant(random(300, 257))
+    assert_close(tf.function(gradient)(x), gradient(x), 10)

@@ -7,7 +7,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from thalweg._compiler.tasks import AnyTask, ControlTask, Region, Task
+from thalweg._compiler.tasks import AnyTask, ControlTask, Region, Task, can_stop
 from thalweg._core.program import Buffer
 
 
@@ -20,7 +20,7 @@ def schedule(region: Region, destinations: Sequence[Buffer | None], *, delay_wri
     producer = {buffer: at for at, task in enumerate(region.tasks) for buffer in task.writes}
     required = [{producer[b] for b in task.reads if b in producer} for task in region.tasks]
     # Checks and loops keep their order, since an earlier check may be what stops a later loop.
-    stops = [at for at, task in enumerate(region.tasks) if _can_stop(task)]
+    stops = [at for at, task in enumerate(region.tasks) if can_stop(task)]
     for earlier, later in itertools.pairwise(stops):
         required[later].add(earlier)
     preferred = [set[int]() for _ in region.tasks]
@@ -28,12 +28,6 @@ def schedule(region: Region, destinations: Sequence[Buffer | None], *, delay_wri
         replaced = dict(zip(region.results, destinations, strict=False))
         preferred = _readers_first(region.tasks, replaced, stops[-1:])
     region.tasks = [region.tasks[at] for at in _sorted(required, preferred)]
-
-
-def _can_stop(task: AnyTask) -> bool:
-    if isinstance(task, Task):
-        return task.kernel.fails is not None and task.grows is None
-    return isinstance(task, ControlTask)
 
 
 def _readers_first(

@@ -94,11 +94,25 @@ AnyTask: TypeAlias = Task | OpaqueTask | SweepTask | ControlTask
 def by_depth(tasks: list[AnyTask]) -> list[tuple[int, AnyTask]]:
     """Tasks as early as their inputs allow, so that small side inputs precede a large kernel."""
     ready: dict[Buffer, int] = {}
-    depths = []
-    for task in tasks:
-        depths.append(max((ready.get(buffer, 0) for buffer in task.reads), default=0))
-        ready.update(dict.fromkeys(task.writes, depths[-1] + 1))
+    depths: list[int] = []
+    earlier = None
+    # A merged task can stand after its readers, so one pass may not be enough.
+    while depths != earlier:
+        earlier, depths, last_stop = depths, [], 0
+        for task in tasks:
+            depth = max((ready.get(buffer, 0) for buffer in task.reads), default=0)
+            if can_stop(task):
+                depth = last_stop = max(depth, last_stop)
+            depths.append(depth)
+            ready.update(dict.fromkeys(task.writes, depth + 1))
     return sorted(enumerate(tasks), key=lambda pair: depths[pair[0]])
+
+
+def can_stop(task: AnyTask) -> bool:
+    """Whether the task is a check, a loop or a branch. These keep their order."""
+    if isinstance(task, Task):
+        return task.kernel.fails is not None and task.grows is None
+    return isinstance(task, ControlTask)
 
 
 def all_regions(region: Region) -> Iterator[Region]:
