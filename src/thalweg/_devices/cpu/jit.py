@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from thalweg._core.settings import counters
-from thalweg._devices.cpu import disk_cache
+from thalweg._devices import disk_cache
 from thalweg._devices.cpu.target import Target
 
 # The emitter has vectorised, tiled and unrolled already, so only clean-up is worth running.
