@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from thalweg._core.dtypes import DType
 from thalweg._core.graph import Node
-from thalweg._core.tensor import Tensor
+from thalweg._core.tensor import Spec, Tensor
 from thalweg._core.tiles import Tiles
 
 
@@ -16,6 +16,7 @@ class Preferences(Protocol):
     prefers_numpy: bool
     # Whether kernels run on thousands of threads, in groups.
     is_wide: bool
+    vendor_ops: Mapping[str, Collection[str]]
 
     def supports(self, dtype: DType) -> bool: ...
 
@@ -23,6 +24,6 @@ class Preferences(Protocol):
 
     def representation(self, dtype: DType, rank: int) -> Tiles | None: ...
 
-    def has_kernel(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> bool: ...
+    def takes(self, op: str, buffers: Sequence[Spec], attrs: Mapping[str, Any]) -> bool: ...
 
     def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Any: ...

@@ -15,7 +15,7 @@ from thalweg._compiler.blocks import Block, Branch, Builder, Loop, fresh, identi
 from thalweg._compiler.dense_lists import DenseList, leaves, widened, with_leaves
 from thalweg._compiler.preferences import Preferences
 from thalweg._compiler.trips import Line, Lines, counted, find_lines
-from thalweg._compiler.vendor import can_hand_over, hand_over
+from thalweg._compiler.vendor import hand_over
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.errors import NotStatic
@@ -138,8 +138,8 @@ class Specialiser(Builder):
             raise NotStatic
         if op in self._rules:
             return results(op, self._rules[op](*op.group(op.resolve(inputs)), **attrs))
-        if can_hand_over(op, inputs) and self._device.has_kernel(op.name, inputs, attrs):
-            return [hand_over(self, op, inputs, attrs)]
+        if (output := hand_over(self, self._device, op, inputs, attrs)) is not None:
+            return [output]
         if op.decomposition_rule is not None:
             op.check_types(inputs)
             return results(op, op.decomposition_rule(*op.group(op.resolve(inputs)), **attrs))

@@ -245,7 +245,7 @@ class VendorKernel:
     def sizes(self) -> tuple[Symbol, ...]:
         return tuple(Symbol(f"n{number}") for number in range(sum(self.ranks)))
 
-    def shapes(self, sizes: Sequence[int]) -> list[tuple[int, ...]]:
+    def shapes(self, sizes: Sequence[Any]) -> list[tuple[Any, ...]]:
         """The shape of each buffer, whose elements are in row-major order."""
         remaining = iter(sizes)
         return [tuple(itertools.islice(remaining, rank)) for rank in self.ranks]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from thalweg._core.dtypes import DType
 from thalweg._core.graph import Node
 from thalweg._core.memory import aligned_bytes
 from thalweg._core.resident import Resident, on_host
-from thalweg._core.tensor import CPU_NAME, Array, Tensor
+from thalweg._core.tensor import CPU_NAME, Array, Spec, Tensor
 from thalweg._core.tiles import Tiles
 
 # Whatever a device uses to stand for a block of its memory.
@@ -98,6 +98,7 @@ class Backend(ABC):
     is_remote = False
     prefers_numpy = False
     is_wide = False
+    vendor_ops: Mapping[str, Collection[str]] = {}
     skipped_passes: frozenset[str] = frozenset()
 
     def __init__(self) -> None:
@@ -120,7 +121,7 @@ class Backend(ABC):
     def representation(self, dtype: DType, rank: int) -> Tiles | None:
         return None
 
-    def has_kernel(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> bool:
+    def takes(self, op: str, buffers: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
         return False
 
     def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Any:

@@ -65,7 +65,7 @@ class Hosted(Backend):
     def __init__(self, name: str, device: Device, limit: int | None, *, grows: bool) -> None:
         super().__init__()
         self.name, self.device = name, device
-        self.is_wide = device.is_wide
+        self.is_wide, self.vendor_ops = device.is_wide, device.vendor_ops
         self.skipped_passes = frozenset({"lay_out"} if self.is_wide else {"lay_out", "sweep"})
         self.lock = threading.RLock()
         self._limit, self._grows = limit, grows
@@ -119,9 +119,9 @@ class Hosted(Backend):
         tiles = self.device.representation(dtype, rank) if self.supports(dtype) else None
         return tiles if tiles is not None and 0 < len(tiles.shape) <= rank else None
 
-    def has_kernel(self, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> bool:
-        specs = [Spec(x.dtype, x._dims) for x in inputs if isinstance(x, Tensor)]
-        return self.device.has_kernel(op, specs, attrs)
+    def takes(self, op: str, buffers: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
+        is_offered = buffers[0].dtype.name in self.vendor_ops[op]
+        return is_offered and self.device.takes(op, buffers, attrs)
 
     def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Any:
         return self.device.rewrite(node, value_of)

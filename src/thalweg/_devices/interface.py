@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from thalweg._core.dtypes import DType
@@ -106,6 +106,9 @@ class Device(ABC):
     # Whether it runs thousands of threads, in groups that share local memory. It is then handed
     # `SweepKernel`s, long scans in chunks, and products that read halves through a cast.
     is_wide = False
+    # The ops that it wants as `VendorKernel`s, each with the names of the dtypes of their first
+    # operands. Such an op must have one result and no state.
+    vendor_ops: Mapping[str, Collection[str]] = {}
 
     @abstractmethod
     def supports(self, dtype: DType) -> bool:
@@ -133,9 +136,9 @@ class Device(ABC):
         """The form of tensors between functions. Kernels arrive with their indices in that form."""
         return None
 
-    def has_kernel(self, op: str, inputs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
-        """Whether to be handed a `VendorKernel` for an op with one result and no state."""
-        return False
+    def takes(self, op: str, buffers: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
+        """May decline one use of one of the `vendor_ops`. The last of `buffers` is the result."""
+        return True
 
     def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Sequence[Tensor] | None:
         """The graph pass: other results for a `tf.Operation`, or None to keep it.

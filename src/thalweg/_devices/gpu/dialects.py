@@ -46,11 +46,17 @@ CUDA = Dialect(
     + """\
 #define ALIGNED(bytes) __align__(bytes)
 #define shuffle(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)
-FUNCTION float from_float16(u16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
-FUNCTION u16 to_float16(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+FUNCTION float from_float16(u16 x) {
+  float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;
+}
+FUNCTION u16 to_float16(float x) {
+  u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+}
 #if __CUDA_ARCH__ >= 800
 #define HAS_BFLOAT16
-FUNCTION u16 to_bfloat16(float x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+FUNCTION u16 to_bfloat16(float x) {
+  u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+}
 FUNCTION float to_tensor_float(float x) {
   u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
   return x == x ? bits_float(y) : bits_float(0x7fc00000u);

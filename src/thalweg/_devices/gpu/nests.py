@@ -153,9 +153,9 @@ class Nest:
             for lane, total in enumerate(totals):
                 f.do(f"{exchange}[{thread} + {lane * f.threads}] = {total};")
             f.barrier()
-            with f.when(f"{f.index(member)} % {apart * count} == 0"), f.loop(1, count) as other:
+            with f.when(f"{f.index(member)} % {apart * count} == 0"), f.loop(1, count) as peer:
                 for lane, total in enumerate(totals):
-                    place = f.index(f.thread + other * apart * spacing + lane * f.threads)
+                    place = f.index(f.thread + peer * apart * spacing + lane * f.threads)
                     self._include(total, f.let(own, f"({own}){exchange}[{place}]"))
             f.barrier()
             apart *= count

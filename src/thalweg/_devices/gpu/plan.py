@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from thalweg._core import dtypes, kernel
@@ -196,13 +197,13 @@ class Plan:
         for number, (dtype, length) in enumerate(code.local):
             kind = arithmetic.memory_type(dtype)
             if fits:
-                pointers.append(Pointer(f.shared(f"slice{number}", kind, int(length)), "LOCAL"))
+                pointers.append(Pointer(f.shared(f"slice{number}", kind, typical(length)), "LOCAL"))
             else:
                 room = ceil_divide(length, 16) * 16
                 start = f"b{self.new_buffer(dtype, room * groups)} + {f.index(group * room)}"
                 pointers.append(Pointer(f.variable(f"GLOBAL {kind}*", start)))
-        with f.block() if fits else f.loop(group, slices, int(groups)) as turn:
-            here = {code.slice: group if fits else turn}
+        with nullcontext(group) if fits else f.loop(group, slices, typical(groups)) as turn:
+            here = {code.slice: turn}
             for part, buffers, sizes in code.parts:
                 values = (substitute(size, here) for size in sizes)
                 given = dict(zip(part.sizes, values, strict=True))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from thalweg._core import dtypes, kernel, sizes
 from thalweg._core.dtypes import DType
 from thalweg._core.kernel import Expr, Kernel, Load
-from thalweg._core.symbolic import Size, Symbol, bounds, stride, substitute, symbols
+from thalweg._core.settings import precision
+from thalweg._core.symbolic import Size, Symbol, bounds, evaluate, stride, substitute, symbols
 from thalweg._devices.gpu.nests import typical
 
 # A library takes one batch axis. For any others it is called again and again.
@@ -79,6 +82,29 @@ class Gemm(NamedTuple):
     k: Size
     # The longest axis comes last.
     batch: tuple[Size, ...]
+    allows_tensor_float: bool
+
+    def for_sizes(self, sizes: Mapping[Symbol, int]) -> Any:
+        """A copy with an int for every size, and with at least one batch axis."""
+
+        def ints(*values: Size) -> tuple[int, ...]:
+            return tuple(evaluate(value, sizes) for value in values)
+
+        def bound(matrix: Matrix) -> Matrix:
+            offset, leading = ints(matrix.offset, matrix.leading)
+            strides = ints(*matrix.strides) or (0,)
+            return matrix._replace(offset=offset, leading=leading, strides=strides)
+
+        (a, b, c), (m, n, k) = map(bound, self[:3]), ints(self.m, self.n, self.k)
+        return Gemm(a, b, c, m, n, k, ints(*self.batch) or (1,), self.allows_tensor_float)
+
+
+def call_offsets(gemm: Any) -> list[list[int]]:
+    """For each call that a `Gemm` of ints comes to, where its three matrices start, in bytes."""
+    return [
+        [(x.offset + sum(map(operator.mul, index, x.strides))) * x.dtype.size for x in gemm[:3]]
+        for index in itertools.product(*map(range, gemm.batch[:-1]))
+    ]
 
 
 class _Run(NamedTuple):
@@ -130,4 +156,5 @@ def as_gemm(product: Product, result: Load) -> Gemm | None:
         return None
     if c.dtype not in (a.dtype, dtypes.working_type(a.dtype)):
         return None
-    return Gemm(a, b, c, m.extent, n.extent, k.extent, tuple(run.extent for run in batch))
+    extents = tuple(run.extent for run in batch)
+    return Gemm(a, b, c, m.extent, n.extent, k.extent, extents, precision.allows_tensor_float)
