@@ -23,6 +23,11 @@ class Limits(NamedTuple):
     largest_slice: int
     takes_products: bool
 
+    def measure(self, task: Task) -> int:
+        """A group's threads share a reduction's terms, so there those count too."""
+        nests = task.kernel.nests[:1] if self.takes_products else task.kernel.nests
+        return typical_volume([axis for nest in nests for axis in nest])
+
 
 # A slice is held in a processor's cache, or in the local memory of a group of threads.
 CACHE = Limits(1 << 12, 1 << 17, takes_products=True)
@@ -92,7 +97,7 @@ class Chain:
 
     def _add(self, task: Task, shared: Axes) -> bool:
         rows = typical_volume(list(shared.values()))
-        largest = max(typical_volume(member.kernel.axes) for member in (*self.members, task))
+        largest = max(map(self.limits.measure, (*self.members, task)))
         if rows < MIN_SLICES:
             return False
         if largest // rows > self.limits.largest_slice and not self.recomputes:

@@ -23,7 +23,7 @@ from thalweg._core.dtypes import HALVES, float32
 from thalweg._core.kernel import Expr, Load
 from thalweg._core.program import Buffer
 from thalweg._core.registry import raw
-from thalweg._core.sizes import exact, product
+from thalweg._core.sizes import exact, example, product
 from thalweg._core.symbolic import Size, quotients, symbols
 from thalweg._core.tensor import Array, Tensor, constant_value, dims
 from thalweg._ops.reduction import REDUCTIONS, reduced_axes
@@ -31,6 +31,9 @@ from thalweg._ops.reduction import REDUCTIONS, reduced_axes
 # A reduction over this few elements is written out, and then fuses like any other formula.
 _UNROLLED_REDUCTION = 9
 _CHEAP = 1
+_CHEAP_ON_MANY_THREADS = 12
+# Small operands, such as a bias, may add this much to what a formula reads.
+_LEEWAY = 1.1
 _MAX_COST = 150
 _MAX_DEPTH = 32
 
@@ -52,10 +55,16 @@ class _Formula:
     region: Region
     cost: int
     depth: int
+    # By id, the bytes of each stored tensor that it reads.
+    sources: dict[int, int]
 
 
 def _size(tensor: Tensor) -> Size:
     return product(dims(tensor))
+
+
+def _bytes(tensor: Tensor) -> int:
+    return example(_size(tensor)) * tensor.dtype.size
 
 
 def _reduced_count(step: Step) -> int | None:
@@ -67,11 +76,11 @@ def _reduced_count(step: Step) -> int | None:
     return count if isinstance(count, int) and count <= _UNROLLED_REDUCTION else None
 
 
-def _is_view(step: AnyStep, *, reads_halves: bool) -> bool:
+def _is_view(step: AnyStep, *, is_wide: bool) -> bool:
     """A device whose products read halves as they are has no use for a widened copy."""
     if not isinstance(step, Step):
         return False
-    if reads_halves and step.op is raw.Cast and step.operands[0].dtype in HALVES:
+    if is_wide and step.op is raw.Cast and step.operands[0].dtype in HALVES:
         return step.outputs[0].dtype is float32
     return step.op.cost == 0 and step.op not in _WRITTEN_WHOLE
 
@@ -128,11 +137,11 @@ def _repeats(step: Step, operand: Tensor) -> bool:
 
 class Lowering:
     def __init__(
-        self, block: Block, inputs: Sequence[Tensor], *, fuse: bool, reads_halves: bool
+        self, block: Block, inputs: Sequence[Tensor], *, fuse: bool, is_wide: bool
     ) -> None:
         self.fuse = fuse
-        self.reads_halves = reads_halves
-        self._is_view = partial(_is_view, reads_halves=reads_halves)
+        self.is_wide = is_wide
+        self._is_view = partial(_is_view, is_wide=is_wide)
         self.buffers: dict[Any, Buffer] = {id(x): Buffer(x.dtype, dims(x)) for x in inputs}
         self.inputs = list(self.buffers.values())
         self.constants: dict[Buffer, Array] = {}
@@ -140,6 +149,7 @@ class Lowering:
         self.uses: dict[int, _Uses] = defaultdict(_Uses)
         self.region = Region()
         self._labels: list[str] = []
+        self._products: set[int] = set()
         _find_uses(block, self.uses, self._is_view)
         self._lower_block(block, self.region)
 
@@ -173,17 +183,28 @@ class Lowering:
         count = _reduced_count(step)
         cost = (step.op.cost + sum(formula.cost for formula in inlined)) * (count or 1)
         depth = 1 + max((formula.depth for formula in inlined), default=0)
-        self.formulas[id(output)] = _Formula(step, region, cost, depth)
+        sources = {id(x): _bytes(x) for x in step.operands if id(x) not in self.formulas}
+        for formula in inlined:
+            sources |= formula.sources
+        self.formulas[id(output)] = _Formula(step, region, cost, depth, sources)
         use = self.uses[id(output)]
         is_recomputed = len(use.readers) > 1 or use.is_repeated or not use.readers <= neighbours
         feeds_product = any(getattr(reader, "op", None) is raw._Contract for reader in use.readers)
         has_loop = step.op is raw._Contract or (step.op in REDUCTIONS and count is None)
         cheap = _CHEAP + 2 * step.op.cost if _only_guards(step) else _CHEAP
+        # Memory is all that costs on many threads, so what counts is which way moves fewer bytes.
+        is_lighter = sum(sources.values()) <= _bytes(output) * _LEEWAY
+        if self.is_wide and is_recomputed and use.readers <= neighbours and not use.is_repeated:
+            cheap = _CHEAP_ON_MANY_THREADS if is_lighter else 0
+        if step.op is raw._Contract and self.is_wide:
+            self._products.add(id(output))
+        is_narrowed = step.op is raw.Cast and not is_lighter
         limit = 0 if feeds_product else cheap if is_recomputed else _MAX_COST
         if (
             not self.fuse
             or step.op in _WRITTEN_WHOLE
             or has_loop
+            or (is_narrowed and id(step.operands[0]) in self._products)
             or use.needs_memory
             or depth > _MAX_DEPTH
             # What a view shows has passed this test already, for the same readers.
@@ -284,7 +305,7 @@ class _Operand:
         key = (*index, when)
         if key not in self._elements:
             value = self._lowering.element(self._tensor, index, kernel.both(self._guard, when))
-            load = kernel.before_widening(value) if self._lowering.reads_halves else value
+            load = kernel.before_widening(value) if self._lowering.is_wide else value
             if self._must_be_plain and not _is_plain_load(load):
                 value = self.stored(kernel.flatten(index, self.dims))
             self._elements[key] = value

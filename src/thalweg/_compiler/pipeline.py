@@ -54,7 +54,7 @@ def generate(
     disabled: Collection[str],
 ) -> Program:
     """The block's first results are new values for the `updated` inputs. The rest are outputs."""
-    lowering = Lowering(block, inputs, fuse="fuse" not in disabled, reads_halves=device.is_wide)
+    lowering = Lowering(block, inputs, fuse="fuse" not in disabled, is_wide=device.is_wide)
     region = lowering.region
     if "fuse" not in disabled:
         fuse(region)

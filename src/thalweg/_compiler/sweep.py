@@ -36,7 +36,7 @@ _PRODUCT_ROWS = 96
 
 def _swept(chain: Chain, readers: dict[Buffer, set[AnyTask | None]]) -> Sequence[AnyTask]:
     tasks = list(chain.members)
-    largest = max(typical_volume(task.kernel.axes) for task in tasks)
+    largest = max(map(chain.limits.measure, tasks))
     has_reduction = any(task.kernel.reduction and not is_product(task) for task in tasks)
     if len(tasks) < 2 or not (has_reduction or chain.recomputes) or largest < _SMALLEST_CHAIN:
         return tasks

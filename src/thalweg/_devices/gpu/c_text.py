@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, contextmanager
 from thalweg._core.symbolic import Atom, Quotient, Size, Symbol, bounds, terms
 from thalweg._devices.gpu.dialects import Hardware
 
+_BYTES = {"float": 4, "double": 8} | {f"{x}{8 * size}": size for x in "iu" for size in (1, 2, 4, 8)}
+
 
 def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
@@ -51,6 +53,11 @@ class Function:
         """An array in the group's local memory. Requests for the same name get the same one."""
         self._shared[name, kind] = max(length, self._shared.get((name, kind), 1))
         return f"{name}_{kind}"
+
+    @property
+    def local_bytes(self) -> int:
+        lengths = (length * _BYTES[kind] for (_, kind), length in self._shared.items())
+        return sum(-(-length // 16) * 16 for length in lengths)
 
     def barrier(self) -> None:
         self.do("BARRIER;")

@@ -10,7 +10,7 @@ from thalweg._core.kernel import Kernel, Load, Reduce
 from thalweg._core.sizes import ceil_divide
 from thalweg._core.symbolic import Size, Symbol, evaluate, stride, symbols
 from thalweg._devices.gpu import arithmetic
-from thalweg._devices.gpu.c_text import Function, power_of_two
+from thalweg._devices.gpu.c_text import power_of_two
 from thalweg._devices.gpu.points import WIDTH, Point, finish
 
 # About how many threads keep a large GPU busy.
@@ -160,11 +160,3 @@ class Nest:
             f.barrier()
             apart *= count
         return totals
-
-
-def whole_nest(f: Function, code: Kernel, origin: Point) -> None:
-    """All of a kernel, by one group."""
-    nest = Nest(code, origin, f.threads)
-    if nest.groups != 0:
-        with f.loop(0, nest.groups, unroll=2) if nest.groups != 1 else f.block() as group:
-            nest.emit(group or 0)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from thalweg._core import dtypes, kernel
 from thalweg._core.dtypes import DType
 from thalweg._core.kernel import Expr, Kernel, Load, Reduce, SortKernel, Store, SweepKernel
 from thalweg._core.sizes import ceil_divide
-from thalweg._core.symbolic import Size, Symbol, evaluate, substitute
-from thalweg._devices.gpu import arithmetic, sorting, tiled_product
-from thalweg._devices.gpu.c_text import Function, power_of_two
+from thalweg._core.symbolic import Size, Symbol, evaluate
+from thalweg._devices.gpu import arithmetic, sorting, sweeps, tiled_product
+from thalweg._devices.gpu.c_text import Function
 from thalweg._devices.gpu.dialects import COMMON, Hardware
-from thalweg._devices.gpu.nests import BUSY_THREADS, Nest, typical, whole_nest
+from thalweg._devices.gpu.nests import BUSY_THREADS, Nest
 from thalweg._devices.gpu.points import Point, Pointer, vector_type
 from thalweg._devices.gpu.products import Product, as_gemm, find_product
 from thalweg._devices.gpu.tiled_product import TiledProduct
@@ -24,10 +23,6 @@ _THREADS = 256
 _NARROWEST_TILED, _NARROWEST_IN_LIBRARY = 16, 8
 # The fewest multiplications for which a call of the library pays.
 _LIBRARY_WORK = 1 << 21
-_EXCHANGE_BYTES = 8 << 10
-_ELEMENTS_PER_SWEEPER = 16
-# How many groups take turns at slices that do not fit local memory.
-_SWEEPING_GROUPS = 256
 
 Sizes = Mapping[Symbol, int]
 
@@ -177,38 +172,14 @@ class Plan:
         self.stages.append(Launch(origin.function, groups))
 
     def _sweep(self, code: SweepKernel) -> None:
-        """A group takes a slice through all the parts, and keeps what passes between them."""
-        first = {code.slice: 0}
-
-        def elements(part: kernel.SweepPart) -> int:
-            sizes = (substitute(size, first) for size in part.sizes)
-            given = dict(zip(part.kernel.sizes, sizes, strict=True))
-            axes = [axis for nest in part.kernel.nests for axis in nest]
-            return typical(substitute(kernel.volume(axes), given))
-
-        threads = power_of_two(max(map(elements, code.parts)) // _ELEMENTS_PER_SWEEPER)
-        f = Function(self._hardware, min(max(threads, 64), 512))
+        """What passes between the parts stays in local memory, if it fits."""
         slices = kernel.extent(code.slice)
-        needed = sum(dtype.size * length for dtype, length in code.local)
-        fits = needed in range(self._hardware.local_bytes - _EXCHANGE_BYTES * f.threads // 128)
-        groups = slices if fits else min(typical(slices), _SWEEPING_GROUPS)
-        group = f.axis("GROUP", groups)
-        pointers = [Pointer(f"b{number}") for number in range(len(code.buffers))]
-        for number, (dtype, length) in enumerate(code.local):
-            kind = arithmetic.memory_type(dtype)
-            if fits:
-                pointers.append(Pointer(f.shared(f"slice{number}", kind, typical(length)), "LOCAL"))
-            else:
-                room = ceil_divide(length, 16) * 16
-                start = f"b{self.new_buffer(dtype, room * groups)} + {f.index(group * room)}"
-                pointers.append(Pointer(f.variable(f"GLOBAL {kind}*", start)))
-        with nullcontext(group) if fits else f.loop(group, slices, typical(groups)) as turn:
-            here = {code.slice: turn}
-            for part, buffers, sizes in code.parts:
-                values = (substitute(size, here) for size in sizes)
-                given = dict(zip(part.sizes, values, strict=True))
-                whole_nest(f, part, Point(f, [pointers[number] for number in buffers], given))
-                f.barrier()
+        if all(isinstance(length, int) for _, length in code.local):
+            f = sweeps.in_local_memory(code, self._hardware)
+            if f.local_bytes <= self._hardware.local_bytes:
+                self.stages.append(Launch(f, slices))
+                return
+        f, groups = sweeps.in_global_memory(code, self._hardware, self.new_buffer)
         self.stages.append(Launch(f, groups))
 
     @property

@@ -117,7 +117,9 @@ class TiledProduct:
         near_start, far_start = (start, first)[:: -1 if slab.is_deep else 1]
         width = self._width(near)
         lines = min(THREADS * width // near_length, far_length)
-        line, run = f.unflatten(f.thread, [THREADS * width // near_length, near_length // width])
+        # Where a slab has fewer runs than there are threads, several fetch the same one.
+        runs = near_length // width
+        _, line, run = f.unflatten(f.thread, [THREADS // (lines * runs), lines, runs])
         for offset in range(0, far_length, lines):
             values = [f.variable(self.kind, "0") for _ in range(width)]
             outer, inner = far_start + offset + line, near_start // width + run
@@ -125,7 +127,7 @@ class TiledProduct:
                 f.below(outer, point.volume(far)),
                 f.below(inner, point.volume(near) // width),
             )
-            with f.when(f.below(line, lines), *is_inside):
+            with f.when(*is_inside):
                 lanes = point.at(far, outer)[0].at(near, inner, width)
                 for value, lane in zip(values, lanes, strict=True):
                     f.do(f"{value} = {lane[slab.value]};")
