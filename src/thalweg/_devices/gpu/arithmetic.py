@@ -103,7 +103,7 @@ def apply(f: Function, name: str, operands: Sequence[str], source: DType, result
     else:
         text = f"({kind})({_on_integers(f, name, source, operands)})"
     if result in HALVES and name not in _EXACT:
-        text = from_memory(to_memory(text, result), result)
+        text = f"round_{result.name}({text})"
     return f.let(kind, text)
 
 

@@ -54,8 +54,8 @@ FUNCTION u16 to_float16(float x) {
 }
 #if __CUDA_ARCH__ >= 800
 #define HAS_BFLOAT16
-FUNCTION u16 to_bfloat16(float x) {
-  u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+FUNCTION float round_bfloat16(float x) {
+  u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(x), "f"(0.0f)); return bits_float(y);
 }
 FUNCTION float to_tensor_float(float x) {
   u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
@@ -120,11 +120,13 @@ FUNCTION u16 to_float16(float x) { u16 y; vstore_half_rte(x, 0, (half*)&y); retu
 COMMON = """\
 FUNCTION float from_bfloat16(u16 x) { return bits_float((u32)x << 16); }
 #ifndef HAS_BFLOAT16
-FUNCTION u16 to_bfloat16(float x) {
+FUNCTION float round_bfloat16(float x) {
   u32 bits = float_bits(x);
-  return x == x ? (u16)((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16) : (u16)0x7fc0;
+  return bits_float(x == x ? (bits + 0x7fffu + (bits >> 16 & 1u)) & 0xffff0000u : 0x7fc00000u);
 }
 #endif
+FUNCTION u16 to_bfloat16(float rounded) { return (u16)(float_bits(rounded) >> 16); }
+FUNCTION float round_float16(float x) { return from_float16(to_float16(x)); }
 FUNCTION idx floor_divide(idx x, idx y) {
   idx sign = x < 0 ? -1 : 0;
   return (idx)((uidx)(x ^ sign) / (uidx)y) ^ sign;

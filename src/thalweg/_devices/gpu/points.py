@@ -90,7 +90,8 @@ class Point:
             stored = f"({guard} ? {stored} : 0)" if guard else stored
         else:
             kind, whole = vector
-            whole = f.let(kind, f"{guard} ? {whole} : {kind}_of(0, 0, 0, 0)" if guard else whole)
+            zeros = f"{kind}_of({', '.join('0' * WIDTH)})"
+            whole = f.let(kind, f"{guard} ? {whole} : {zeros}" if guard else whole)
             stored = f"{whole}.at[{self.lane.number}]"
         text = arithmetic.from_memory(stored, load.dtype)
         return f.let(arithmetic.register_type(load.dtype), text)
