@@ -123,7 +123,7 @@ def _trace(case: Case, calls: list[_Arguments]) -> Any:
     return function.get_concrete_function(*tf.nest.map_structure(_covering_spec, *calls))
 
 
-def _run(case: Case, calls: list[_Arguments]) -> list[Results]:
+def make_calls(case: Case, calls: list[_Arguments]) -> list[Results]:
     """Makes each call on the current device."""
     placed = [_placed(case, arguments) for arguments in calls]
     traced = _trace(case, placed)
@@ -136,7 +136,7 @@ def _run(case: Case, calls: list[_Arguments]) -> list[Results]:
     return results
 
 
-def _calls(case: Case) -> list[_Arguments]:
+def draw_calls(case: Case) -> list[_Arguments]:
     first = _draw(case, 0)
     if not any(isinstance(size, tuple) for each in case.row.inputs for size in each.shape):
         return [first]
@@ -146,7 +146,7 @@ def _calls(case: Case) -> list[_Arguments]:
 
 def traced_graph(case: Case) -> Graph:
     with _reference():
-        return _trace(case, [_placed(case, arguments) for arguments in _calls(case)]).graph
+        return _trace(case, [_placed(case, arguments) for arguments in draw_calls(case)]).graph
 
 
 def _op_names(graph: Graph) -> set[str]:
@@ -167,13 +167,13 @@ def _differences(case: Case, found: list[Results], expected: list[Results]) -> I
 def run_case(case: Case, device: str) -> Outcome:
     side = "the reference"
     try:
-        calls = _calls(case)
+        calls = draw_calls(case)
         with _reference():
-            expected = _run(case, calls)
+            expected = make_calls(case, calls)
         side = device
         before = tf.statistics()["fallbacks"]
         with _full_precision(), tf.device(device):
-            found = _run(case, calls)
+            found = make_calls(case, calls)
         fallbacks = tf.statistics()["fallbacks"] - before
     except Exception as error:
         return Outcome("failed", f"{side} raised {type(error).__name__}: {error}")

@@ -16,7 +16,7 @@ from thalweg._devices.interface import VERSION, Device, Plugin, Unavailable
 _GROUP = "thalweg.devices"
 _CHOICE = "THALWEG_PLUGINS"
 # Earlier ones are preferred, and installed plugins come before them all.
-_BUILT_IN: tuple[str, ...] = ("cuda", "opencl")
+_BUILT_IN: tuple[str, ...] = ("cuda", "rocm", "opencl")
 
 
 @dataclass

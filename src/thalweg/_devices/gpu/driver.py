@@ -37,7 +37,7 @@ _FUNCTIONS = {
     "record": ("pp", "cuEventRecord", "hipEventRecord"),
     "query": ("p", "cuEventQuery", "hipEventQuery"),
     "wait": ("p", "cuEventSynchronize", "hipEventSynchronize"),
-    "elapsed": ("ppp", "cuEventElapsedTime", "hipEventElapsedTime"),
+    "elapsed": ("ppp", "cuEventElapsedTime_v2", "hipEventElapsedTime"),
     "load_module": ("pp", "cuModuleLoadData", "hipModuleLoadData"),
     "unload_module": ("p", "cuModuleUnload", "hipModuleUnload"),
     "function": ("ppp", "cuModuleGetFunction", "hipModuleGetFunction"),

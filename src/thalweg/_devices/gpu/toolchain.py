@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from thalweg._core.errors import InternalError
 from thalweg._core.settings import counters
@@ -31,7 +32,8 @@ class Toolchain:
         self._library = Library(path, compiler_functions(prefix, product), explain)
         minor = ctypes.c_int()
         major = self._library.get("version", ctypes.byref(minor), kind=ctypes.c_int)
-        self._version = f"{prefix} {major}.{minor.value}"
+        # Every hipRTC says that it is version 9.0, but its file's name tells the truth.
+        self._version = f"{Path(path).resolve().name} {major}.{minor.value}"
 
     def build(self, source: str, options: Sequence[str]) -> bytes:
         key = hashlib.sha256(repr((self._version, options, source)).encode()).hexdigest()
