@@ -4,14 +4,16 @@ BIN := .venv/bin
 PEER := .venv-peer/bin/python
 OTHERS := .venv-others/bin/python
 SHARED ?= ../shared
+# For `bench-gpu`. Name a Python that has PyTorch and thalweg[cuda]'s dependencies to use that.
+GPU_PYTHON ?= .venv-gpu/bin/python
 
-.PHONY: demo test lint package-test bench oracle conformance
+.PHONY: demo test lint package-test bench bench-gpu oracle conformance gpu-tools gpu-compile
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
 
 test: .venv/.tools
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/pytest -q -rfEs -n auto $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -26,7 +28,19 @@ bench: .venv/.ready .venv-peer/.ready .venv-others/.ready
 	mkdir -p build
 	$(BIN)/python benchmarks/run.py $(PEER) $(OTHERS) --chart build/speed.svg $(ARGS)
 
-conformance: .venv/.tools .venv-peer/.ready .venv-others/.ready
+bench-gpu: export PYTHONPATH := $(CURDIR)/src
+bench-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv-gpu/.ready)
+	$(GPU_PYTHON) -m thalweg conformance GPU --jobs $$(nproc)
+	$(GPU_PYTHON) benchmarks/gpu.py $(ARGS)
+
+# What stands in for a card. Without these, `make test` skips the tests of the GPU devices.
+gpu-tools: .venv/.gpu-tools
+	tools/gpu_packages.sh
+
+gpu-compile: gpu-tools
+	$(BIN)/python tools/gpu_compile.py $(ARGS)
+
+conformance: gpu-tools .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python tools/conformance.py $(SHARED) $(PEER) $(OTHERS) $(ARGS)
 
 oracle: .venv-peer/.ready
@@ -41,6 +55,17 @@ oracle: .venv-peer/.ready
 
 .venv/.tools: .venv/.ready
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+# The three further wheels hold the headers that NVIDIA's other headers include.
+.venv/.gpu-tools: .venv/.tools
+	$(BIN)/pip install -q -e '.[cuda,opencl]' \
+		'nvidia-cuda-cccl==13.*' 'nvidia-cuda-crt==13.*' 'nvidia-cuda-runtime==13.*'
+	touch $@
+
+.venv-gpu/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install -q -e '.[cuda]' torch
 	touch $@
 
 .venv-peer/.ready:

@@ -1,4 +1,4 @@
-"""Runs the checks that live outside the project, and says which of them it could not find."""
+"""Runs the long checks. Most live outside the project, and it says which it could not find."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import names
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 KERAS = "keras==3.15.1"
 KERAS_FOLDERS = "layers ops losses metrics optimizers trainers models callbacks saving".split()
 THALWEG = ["-m", "thalweg", "run"]
@@ -109,12 +109,18 @@ def table(uses, options):
     print(f"Wrote the table of names in {page.relative_to(ROOT)}")
 
 
-# Each check, and what it needs from the folder of outside checks.
+def gpu(tool, options):
+    if subprocess.run([sys.executable, tool]).returncode:
+        sys.exit("The CUDA and ROCm devices do not pass the vendors' compilers and headers.")
+
+
+# Each check, and what it needs. A relative path starts in the folder of outside checks.
 CHECKS = {
     "cases": (cases, "cases"),
     "docstrings": (docstrings, "tools/doc_examples.py"),
     "keras": (keras, "tools/keras_conftest.py"),
     "names": (table, "api/by-use.tsv"),
+    "gpu": (gpu, ROOT / "tools" / "gpu_compile.py"),
 }
 
 

@@ -72,8 +72,11 @@ def collect(pool, names, options):
             faults += 1
             tqdm.write(f"FAILED {futures[future]}: {type(error).__name__}: {error}")
             continue
+        sources, is_whole = future.result()
+        if not is_whole:
+            tqdm.write(f"{futures[future]}: NOT CHECKED past a shape that depends on data")
         for target, found in modules.items():
-            found.update(dict.fromkeys(future.result()[target], futures[future]))
+            found.update(dict.fromkeys(sources[target], futures[future]))
     return modules, faults
 
 

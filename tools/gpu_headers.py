@@ -25,6 +25,9 @@ PRELUDE = """\
 #include <string_view>
 #include <type_traits>
 
+#define SPELLED(name) std::string_view(#name)
+#define EXPANDED(name) SPELLED(name)
+
 template <class T> constexpr bool fits(char letter) {
   const bool is_whole = std::is_integral_v<T> || std::is_enum_v<T>;
   // CUDA's addresses on the device are integers.
@@ -148,7 +151,7 @@ def assertions(table):
     lines = []
     for symbol, signature in table.functions.values():
         if symbol not in ANY_VERSION:
-            lines += [f"#ifdef {symbol}", f"#error {symbol} stands for another symbol", "#endif"]
+            lines.append(f'static_assert(EXPANDED({symbol}) == "{symbol}", "{symbol} is renamed");')
         lines.append(f'static_assert(has_signature({symbol}, "{signature}"), "{symbol}");')
     conditions = [*(f"{name} == {x}" for name, x in table.constants.items()), *table.conditions]
     lines += [f'static_assert({condition}, "{condition}");' for condition in conditions]
@@ -185,7 +188,7 @@ def disagreements(table, folders):
     """The compiler's errors."""
     finished = _compile(assertions(table), folders)
     errors = [line for line in finished.stderr.splitlines() if "error" in line]
-    return errors or [finished.stderr] if finished.returncode else []
+    return (errors or [finished.stderr]) if finished.returncode else []
 
 
 def check_all(first_folders):

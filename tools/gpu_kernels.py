@@ -94,13 +94,19 @@ def _collectors():
 
 
 def _kernels(case, index):
-    """Those that this process has not met before."""
+    """Those that this process has not met before, and whether the case ran to its end."""
     collector = _collectors()[index]
     collector.kernels, collector.has_taken = [], False
     calls = trial.draw_calls(case)
-    with tf.device(f"GPU:{index}"):
-        trial.make_calls(case, calls)
-    return collector.kernels
+    try:
+        with tf.device(f"GPU:{index}"):
+            trial.make_calls(case, calls)
+    except tf.errors.InvalidArgumentError:
+        # A shape that depends on data is wrong here, where no data is computed.
+        if not trial.holds_host_op(case):
+            raise
+        return collector.kernels, False
+    return collector.kernels, True
 
 
 def _plans(kernel, hardware):
@@ -126,13 +132,13 @@ def _cases():
 
 
 def modules_of(name, index_bits):
-    """For each target, the sources of a case's modules."""
+    """For each target, the sources of a case's modules. Also whether that is all of them."""
     with_cudnn, _ = _collectors()
-    kernels = _kernels(_cases()[name], 0)
+    kernels, is_whole = _kernels(_cases()[name], 0)
     if with_cudnn.has_taken:
-        kernels = kernels + _kernels(_cases()[name], 1)
+        kernels = kernels + _kernels(_cases()[name], 1)[0]
     by_hardware = {
         hardware: {text for kernel in kernels for text in _sources(kernel, hardware, index_bits)}
         for hardware in {target.hardware for target in TARGETS.values()}
     }
-    return {name: sorted(by_hardware[target.hardware]) for name, target in TARGETS.items()}
+    return {key: sorted(by_hardware[x.hardware]) for key, x in TARGETS.items()}, is_whole

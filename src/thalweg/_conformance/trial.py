@@ -154,6 +154,10 @@ def _op_names(graph: Graph) -> set[str]:
     return {node.type for node in graph.live_nodes}.union(*inner)
 
 
+def holds_host_op(case: Case) -> bool:
+    return not _op_names(traced_graph(case)).isdisjoint(HOST_OPS)
+
+
 def _differences(case: Case, found: list[Results], expected: list[Results]) -> Iterator[str]:
     for call, (ours, theirs) in enumerate(zip(found, expected, strict=True), 1):
         for name in sorted(theirs, key=lambda name: "gradient" in name):
@@ -181,6 +185,6 @@ def run_case(case: Case, device: str) -> Outcome:
     if difference:
         return Outcome("failed", difference)
     if fallbacks:
-        is_excused = not _op_names(traced_graph(case)).isdisjoint(HOST_OPS)
+        is_excused = holds_host_op(case)
         return Outcome("fell back", f"ops that ran on the CPU: {fallbacks}", is_excused)
     return Outcome("passed")
