@@ -80,3 +80,14 @@ def test_numerics_are_checked_on_the_short_ways_too():
                 compute()
     finally:
         tf.debugging.disable_check_numerics()
+
+
+def test_the_short_way_through_matmul_agrees_with_the_long_one():
+    a, b = tf.constant(random(5, 7)), tf.constant(random(7, 3))
+    with tf.GradientTape():
+        expected = tf.matmul(a, b).numpy()
+    assert np.array_equal(tf.matmul(a, b), expected) and np.array_equal(a @ b, expected)
+    assert tf.matmul(a[None], b).shape == (1, 5, 3)
+    for wrong in (b, a[0], 2.0):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.matmul(b, wrong)

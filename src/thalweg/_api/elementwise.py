@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from thalweg._api.exports import export, export_function
+from thalweg._api.exports import export, export_function, same_as
 from thalweg._autodiff.slices import keeps_slices
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
@@ -35,7 +35,7 @@ def export_ops(make: Any, module: str, table: str, *, top_level: bool = False) -
     for entry in table.split():
         name, _, op_name = entry.partition(":")
         op = getattr(raw, op_name or "".join(map(str.capitalize, name.split("_"))))
-        export_function(make(op), f"{module}.{name}", *([name] if top_level else []))
+        export_function(same_as(op)(make(op)), f"{module}.{name}", *([name] if top_level else []))
 
 
 export_ops(

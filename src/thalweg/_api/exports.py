@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 import thalweg._runtime  # noqa: F401
 from thalweg._core.errors import NotDense
+from thalweg._core.registry import Op
 
 _Exported = TypeVar("_Exported")
 EXPORTS: dict[str, Any] = {}
 NAMESPACES: set[str] = set()
 OVERLOADS: dict[str, list[Callable[..., Any]]] = {}
+_quick_forms: dict[Any, Callable[..., Any] | None] = {}
 
 
 def namespace(path: str) -> None:
@@ -26,9 +28,12 @@ def _overloadable(value: Any, paths: tuple[str, ...]) -> Any:
     """Dense arguments pay nothing: the overloads are tried only once a conversion has failed."""
     if not isinstance(value, FunctionType):
         return value
+    quick = _quick_forms.get(value)
 
     @functools.wraps(value)
     def function(*args: Any, **kwargs: Any) -> Any:
+        if quick and not kwargs and 0 < len(args) < 3 and (result := quick(*args)) is not None:
+            return result
         try:
             return value(*args, **kwargs)
         except NotDense:
@@ -39,6 +44,16 @@ def _overloadable(value: Any, paths: tuple[str, ...]) -> Any:
             raise
 
     return function
+
+
+def same_as(op: Op) -> Callable[[_Exported], _Exported]:
+    """Says that a function, given only its operands, is this op. Small tensors then skip it."""
+
+    def register(function: _Exported) -> _Exported:
+        _quick_forms[function] = op.quick
+        return function
+
+    return register
 
 
 def overload(*paths: str) -> Callable[[_Exported], _Exported]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._api.exports import export
+from thalweg._api.exports import export, same_as
 from thalweg._core.convert import convert, first_tensor
 from thalweg._core.dtypes import as_dtype, int32
 from thalweg._core.registry import raw
@@ -24,6 +24,7 @@ _TYPICAL_SIZE = 32
 
 
 @export("linalg.matmul", "matmul")
+@same_as(raw.MatMul)
 def matmul(
     a: Any,
     b: Any,

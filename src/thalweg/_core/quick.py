@@ -1,4 +1,4 @@
-"""The short way through the commonest eager case: an element-wise primitive on small tensors."""
+"""The short way through the commonest eager case: arithmetic on one or two small tensors."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # An op on fewer elements than this is never worth compiling.
 SMALL = 1 << 14
+_QUICK = SMALL // 2
 
 # NumPy keeps its warnings' settings in a context variable, and `np.errstate` is slow to set it.
 _SILENT = contextvars.Context()
@@ -25,41 +26,45 @@ _SILENT.run(np.seterr, all="ignore")
 silently = _SILENT.copy
 
 
-def quick_form(op: Op) -> Callable[..., EagerTensor | None] | None:
+Quick = Callable[..., EagerTensor | None]
+_new_object = object.__new__
+
+
+def quick_form(op: Op, reference: Callable[..., Any]) -> Quick | None:
     """A function of one or two operands. It gives None for anything that needs the long way."""
-    if (
-        op.own
-        or not (op.returns is None or op.returns is dtypes.bool_)
-        or len(op.parameters) > 2
-        or op.defaults
-    ):
+    if op.own or not (op.returns is None or op.returns is dtypes.bool_) or len(op.parameters) > 2:
         return None
     names = ("float32", "float64", "int32", "int64", "bool")
     allowed = [x for x in map(dtypes.as_dtype, names) if op.types is None or x in op.types]
-    results = {x._enum: (op.returns or x, (op.returns or x)._numpy) for x in allowed}
-    reference = op.function
+    results = {x._enum: op.returns or x for x in allowed}
+    is_unary = len(op.parameters) == 1
 
     def run(x: Any, y: Any = None) -> EagerTensor | None:
         if type(x) is not EagerTensor or state.tapes or state.device:
             return None
-        if not state.context.allows_shortcuts:
-            return None
         dtype, array = x.dtype, x._value
-        result = results.get(dtype._enum)
-        if result is None or array.size >= SMALL:
+        if array.size >= _QUICK or not state.context.allows_shortcuts:
             return None
         try:
-            if type(y) is EagerTensor and y.dtype is dtype and y._value.size < SMALL:
-                value = silently().run(reference, array, y._value)
-            elif y is None and len(op.parameters) == 1:
+            result_type = results[dtype._enum]
+            if is_unary:
+                if y is not None:
+                    return None
                 value = silently().run(reference, array)
+            elif type(y) is EagerTensor and y.dtype is dtype and y._value.size < _QUICK:
+                value = silently().run(reference, array, y._value)
             elif type(y) in _EXACT[dtype._kind] and -2e9 < y < 2e9:
                 value = silently().run(reference, array, np.array(y, array.dtype))
             else:
                 return None
-        except (ValueError, OpError, MemoryError):
+        except (KeyError, ValueError, OpError, MemoryError):
             return None
-        return EagerTensor(np.asarray(value, result[1]), result[0])
+        if type(value) is not np.ndarray or value.dtype is not result_type._numpy:
+            value = np.asarray(value, result_type._numpy)
+        # Calling the constructor would add a fifth to the time.
+        result = _new_object(EagerTensor)
+        result._value, result._dims, result.dtype = value, value.shape, result_type
+        return result
 
     return run
 

@@ -8,6 +8,7 @@ from typing import Any
 from thalweg._core import kernel
 from thalweg._core.dtypes import NUMBERS
 from thalweg._core.errors import invalid
+from thalweg._core.quick import quick_form
 from thalweg._core.registry import Call, composite, primitive, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, broadcast, differ, product, same, show
 from thalweg._core.tensor import Array, Tensor, dims, rank
@@ -219,6 +220,15 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
     if rank(a) != 2 or rank(b) != 2:
         raise invalid(f"expected matrices, but the shapes are {show(dims(a))} and {show(dims(b))}.")
     return contract(a, "ki" if transpose_a else "ik", b, "jk" if transpose_b else "kj", "ij")
+
+
+def _of_matrices(a: Array, b: Array) -> Array:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError
+    return a @ b
+
+
+matmul.quick = quick_form(matmul, _of_matrices)
 
 
 @matmul.gradient

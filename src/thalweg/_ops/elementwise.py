@@ -20,7 +20,7 @@ def elementwise(name: str, *, cost: int = 1, **options: Any) -> Callable[[Rule],
     def define(reference: Rule) -> Op:
         op = Op(name, "primitive", reference, cost=cost, **options)
         op.elementwise = True
-        op.quick = quick_form(op)
+        op.quick = None if op.defaults else quick_form(op, reference)
         op.shape(lambda *inputs, **attrs: broadcast(*map(dims, inputs)))
         op.lowering(partial(_lower, name))
         return op
@@ -41,6 +41,8 @@ def broadcast_index(index: Sequence[Size], operand_dims: Dims) -> list[Size]:
 
 def widened(array: Array) -> Array:
     """An array in the type that its arithmetic is done in."""
+    if array.itemsize >= 4:
+        return array
     return array.astype(dtypes.working_type(dtypes.as_dtype(array.dtype))._numpy, copy=False)
 
 

@@ -15,6 +15,7 @@ from thalweg._core.errors import NotDense
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import EagerTensor, Operators, Tensor
+from thalweg._ops import contraction
 from thalweg._ops.arithmetic import add, divide, multiply, subtract
 from thalweg._ops.casting import cast
 
@@ -133,7 +134,10 @@ def _is_basic(entry: Any) -> bool:
 
 
 def _get_item(x: Any, key: Any) -> Tensor:
-    if type(x) is EagerTensor and state.context.allows_shortcuts and not state.tapes:
+    is_unseen = state.context.allows_shortcuts and not (state.tapes or state.device)
+    if is_unseen and type(x) is EagerTensor:
+        if type(key) is int and x._content is None and x._dims and 0 <= key < x._dims[0]:
+            return EagerTensor(x._value[key, ...], x.dtype)
         entries = key if type(key) is tuple else (key,)
         if x._content is None and all(map(_is_basic, entries)):
             # The long way has the right words for a mistake.
@@ -197,6 +201,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "getitem": _get_item,
 }
 _QUICK = {"add": add.quick, "sub": subtract.quick, "mul": multiply.quick, "truediv": divide.quick}
+_QUICK["matmul"] = contraction.matmul.quick
 for _name, _function in (_ARITHMETIC | _COMPARISONS).items():
     setattr(Operators, f"__{_name}__", _deferring(_function, _QUICK.get(_name)))
 for _name, _function in _ARITHMETIC.items():
