@@ -40,7 +40,7 @@ gpu-tools: .venv/.gpu-tools
 gpu-compile: gpu-tools
 	$(BIN)/python tools/gpu_compile.py $(ARGS)
 
-conformance: gpu-tools .venv-peer/.ready .venv-others/.ready
+conformance: gpu-tools .venv/.cuda .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python tools/conformance.py $(SHARED) $(PEER) $(OTHERS) $(ARGS)
 
 oracle: .venv-peer/.ready
@@ -57,10 +57,15 @@ oracle: .venv-peer/.ready
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-# The three further wheels hold the headers that NVIDIA's other headers include.
+# The runtime's wheel is here for the driver's header.
 .venv/.gpu-tools: .venv/.tools
-	$(BIN)/pip install -q -e '.[cuda,opencl]' \
-		'nvidia-cuda-cccl==13.*' 'nvidia-cuda-crt==13.*' 'nvidia-cuda-runtime==13.*'
+	$(BIN)/pip install -q -e '.[opencl]' cuda-pathfinder \
+		'nvidia-cuda-nvrtc==13.*' 'nvidia-cuda-runtime==13.*'
+	touch $@
+
+# cuBLAS and cuDNN take a gigabyte, so CI does without. Their headers include the other two's.
+.venv/.cuda: .venv/.gpu-tools
+	$(BIN)/pip install -q -e '.[cuda]' 'nvidia-cuda-cccl==13.*' 'nvidia-cuda-crt==13.*'
 	touch $@
 
 .venv-gpu/.ready: pyproject.toml
