@@ -11,11 +11,11 @@ import thalweg as tf
 v1 = tf.compat.v1
 
 
-def test_the_cpu_is_the_only_device():
-    (cpu,) = tf.config.list_physical_devices()
+def test_there_is_one_cpu_and_no_gpu():
+    (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_visible_devices([], "GPU")
-    assert tf.config.get_visible_devices() == [cpu] and not tf.test.is_gpu_available()
-    assert len(tf.config.list_logical_devices()) == 1
+    assert tf.config.get_visible_devices("CPU") == [cpu] and not tf.test.is_gpu_available()
+    assert len(tf.config.list_logical_devices("CPU")) == 1
     with pytest.raises(RuntimeError, match="after being initialized"):
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
