@@ -4,7 +4,14 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Tests run on the CPU and see no GPU, unless they plug one in. The first is read on import.
+os.environ.setdefault("THALWEG_DEVICE", "cpu")
+os.environ.setdefault("THALWEG_PLUGINS", "opencl")
+
 import thalweg
+from thalweg._core.cache import BoundedCache
+from thalweg._devices import catalog, machine
+from thalweg._runtime import large_ops, placement
 
 # Tests share a cache of their own, and never see the user's Keras settings.
 _scratch = tempfile.TemporaryDirectory(prefix="thalweg-tests-")
@@ -34,6 +41,25 @@ def tier(request):
     """Runs a test once for each way that a graph can run."""
     with thalweg.options(**TIERS[request.param]):
         yield request.param
+
+
+@pytest.fixture
+def plug(monkeypatch):
+    """A function that gives the test a machine of its own, with these devices as its GPUs."""
+    from thalweg_sample import Sample
+
+    def plug_in(*devices):
+        entries = [catalog.Entry("sample", Sample(), list(devices))]
+        monkeypatch.setattr(catalog, "entries", lambda: entries)
+        monkeypatch.setattr(machine, "_physical", [])
+        monkeypatch.setattr(machine, "_logical", {})
+        monkeypatch.setattr(large_ops, "_executors", BoundedCache(256))
+        monkeypatch.setattr(placement, "is_soft", True)
+        monkeypatch.setattr("thalweg._api.devices._configurations", {})
+        return devices[0]
+
+    with thalweg.options(device="auto"):
+        yield plug_in
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import os
 import numpy as np
 import pytest
 
-import thalweg as tf
 from thalweg._conformance.suite import cases
 from thalweg._conformance.trial import run_case
 from thalweg._devices import machine
@@ -38,19 +37,15 @@ def plug_in(device, monkeypatch):
     """Gives the device a name that nothing has been compiled for, until the test ends."""
     number = next(_numbers)
     name = f"TRIAL:{number}"
-    backend = Hosted(machine.PREFIX + name, device, None, grows=True)
+    whole = machine.Physical("TRIAL", number, device)
+    backend = Hosted(machine.PREFIX + name, device, whole.lock, None, grows=True)
     device.is_accelerator = False
-    monkeypatch.setitem(machine.logical(), name, machine.Logical("TRIAL", number, backend))
+    monkeypatch.setitem(machine.logical(), name, machine.Logical("TRIAL", number, backend, whole))
     return name
 
 
 def assert_conforms(case, device):
-    was_soft = tf.config.get_soft_device_placement()
-    tf.config.set_soft_device_placement(False)
-    try:
-        outcome = run_case(case, device)
-    finally:
-        tf.config.set_soft_device_placement(was_soft)
+    outcome = run_case(case, device)
     assert outcome.verdict == "passed", outcome.detail
 
 

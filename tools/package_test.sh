@@ -22,7 +22,11 @@ run_example
 env/bin/pip install -q pytest hypothesis
 env/bin/pytest -q -p no:cacheprovider "$root/tests/test_keras.py"
 
-env/bin/pip uninstall -q -y thalweg keras llvmlite
+env/bin/pip install -q "$root/examples/sample_plugin"
+env/bin/thalweg devices | grep 'GPU:0 .*Sample .*default'
+env/bin/thalweg conformance GPU --shard 1/100
+
+env/bin/pip uninstall -q -y thalweg thalweg-sample-plugin keras llvmlite
 # The pip that comes with Python 3.11 refuses a named URL without a host.
 env/bin/pip install -q "thalweg[keras] @ git+file://localhost$root"
 run_example

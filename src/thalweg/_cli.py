@@ -52,6 +52,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
     run.set_defaults(action=partial(_run, run))
 
+    devices = commands.add_parser("devices", help="list the devices, and say why others are absent")
+    devices.set_defaults(action=_devices)
+
     conformance = commands.add_parser(
         "conformance", help="compare every op and gradient on a device with the NumPy reference"
     )
@@ -115,6 +118,16 @@ def _run(run: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(target, run_name="__main__")
+
+
+def _devices(arguments: argparse.Namespace) -> None:
+    from thalweg._core.errors import OpError
+    from thalweg._runtime.inventory import inventory
+
+    try:
+        print(inventory())
+    except OpError as error:
+        sys.exit(error.message)
 
 
 def _conformance(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

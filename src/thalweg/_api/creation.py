@@ -14,6 +14,7 @@ from thalweg._core.convert import convert, first_tensor, to_array
 from thalweg._core.dtypes import as_dtype
 from thalweg._core.errors import refuse
 from thalweg._core.registry import raw
+from thalweg._core.resident import DeviceTensor
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor, constant_value
 from thalweg._ops import casting, creation
@@ -38,6 +39,9 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     dtype = _optional_dtype(dtype)
     if first_tensor(value) is not None:
         tensor = convert(value)
+        is_unchanged = shape is None and dtype in (None, tensor.dtype)
+        if isinstance(tensor, DeviceTensor) and is_unchanged and state.context.is_eager:
+            return tensor
         array = constant_value(tensor)
         if array is None or dtype not in (None, tensor.dtype):
             raise TypeError(f"tf.constant cannot make a {dtype or ''} constant of {tensor!r}.")

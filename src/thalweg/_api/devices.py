@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import threading
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from thalweg._api.exports import export, export_all
-from thalweg._core.context import placed_on, state
+from thalweg._core.context import state
 from thalweg._core.errors import refuse
 from thalweg._devices import machine
 from thalweg._runtime import placement
@@ -146,29 +146,33 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
     _change(whole, "Physical devices", grows=bool(enable))
 
 
-def _short_name(device_name: Any) -> str | None:
+def _parsed(device_name: Any) -> tuple[str | None, int | None]:
+    """The type and the index, as far as the name gives them."""
     name = getattr(device_name, "name", device_name) or ""
     parts = _NAME.fullmatch(name) if isinstance(name, str) else None
     if parts is None:
         raise ValueError(f"{device_name!r} is not a device's name, such as '/device:CPU:0'.")
-    index = int(parts["index"]) if parts["index"] not in (None, "*") else 0
-    return parts["type"] and f"{parts['type'].upper()}:{index}"
+    index = None if parts["index"] in (None, "*") else int(parts["index"])
+    return parts["type"] and parts["type"].upper(), index
 
 
-@contextmanager
-def _allocator_of(device: str) -> Iterator[Any]:
-    found = machine.logical().get(_short_name(device) or "")
-    if found is None or found.backend is None:
-        others = [name for name, each in machine.logical().items() if each.backend]
-        raise ValueError(f"Memory is not counted for {device!r}, only for: {others}.")
-    with found.backend.lock:
-        yield found.backend.allocator
+def _backend_of(device: str) -> Any:
+    kind, index = _parsed(device)
+    found = machine.logical().get(f"{kind}:{index or 0}")
+    if found is None:
+        known = ", ".join(machine.logical())
+        raise ValueError(f"No matching devices found for {device!r}. There are: {known}.")
+    return found.backend
 
 
 @export("config.experimental.get_memory_info")
 def get_memory_info(device: str) -> dict[str, int]:
-    with _allocator_of(device) as allocator:
-        return {"current": allocator.used, "peak": allocator.peak}
+    """As in TensorFlow, the CPU's memory is not counted."""
+    backend = _backend_of(device)
+    if backend is None:
+        return {"current": 0, "peak": 0}
+    with backend.lock:
+        return {"current": backend.allocator.used, "peak": backend.allocator.peak}
 
 
 @export("config.experimental.get_memory_usage")
@@ -178,8 +182,9 @@ def get_memory_usage(device: str) -> int:
 
 @export("config.experimental.reset_memory_stats")
 def reset_memory_stats(device: str) -> None:
-    with _allocator_of(device) as allocator:
-        allocator.peak = allocator.used
+    if (backend := _backend_of(device)) is not None:
+        with backend.lock:
+            backend.allocator.peak = backend.allocator.used
 
 
 @export("config.get_soft_device_placement")
@@ -192,17 +197,39 @@ def set_soft_device_placement(enabled: bool) -> None:
     placement.is_soft = enabled is None or bool(enabled)
 
 
+class _Scope(threading.local):
+    """May be entered many times, from within itself and by several threads."""
+
+    def __init__(self, kind: str | None, index: int | None, *, resets: bool) -> None:
+        self._kind, self._index, self._resets = kind, index, resets
+        self._outer: list[str | None] = []
+
+    def _choice(self) -> str | None:
+        """What the name leaves out comes from the enclosing scope."""
+        if self._kind is None:
+            return None if self._resets else state.device
+        if self._index is None and (state.device or "").startswith(f"{self._kind}:"):
+            return state.device
+        name = f"{self._kind}:{self._index or 0}"
+        if name == placement.HOST or name in machine.logical():
+            return name
+        if not placement.is_soft:
+            raise placement.missing(name, ", and soft placement is off")
+        return None
+
+    def __enter__(self) -> None:
+        choice = self._choice()
+        self._outer.append(state.device)
+        state.device = choice
+
+    def __exit__(self, *error: object) -> None:
+        state.device = self._outer.pop()
+
+
 @export("device")
 def device(device_name: Any) -> AbstractContextManager[None]:
     """With soft placement, which is the default, a missing device leaves the choice open."""
-    name = _short_name(device_name)
-    if name is None:
-        return placed_on(None if device_name is None else state.device)
-    if name == placement.HOST or name in machine.logical():
-        return placed_on(name)
-    if not placement.is_soft:
-        raise placement.missing(name, ", and soft placement is off")
-    return placed_on(None)
+    return _Scope(*_parsed(device_name), resets=device_name is None)
 
 
 @export("test.is_gpu_available")

@@ -63,6 +63,16 @@ def _full_precision() -> Iterator[None]:
         config.enable_tensor_float_32_execution(was_enabled)
 
 
+@contextmanager
+def _soft_placement(is_on: bool) -> Iterator[None]:
+    was_on = tf.config.get_soft_device_placement()
+    tf.config.set_soft_device_placement(is_on)
+    try:
+        yield
+    finally:
+        tf.config.set_soft_device_placement(was_on)
+
+
 def _inexact(tensors: list[Any]) -> list[Any]:
     return [tensor for tensor in tensors if tensor.dtype in INEXACT]
 
@@ -169,22 +179,22 @@ def _differences(case: Case, found: list[Results], expected: list[Results]) -> I
 
 
 def run_case(case: Case, device: str) -> Outcome:
-    side = "the reference"
+    """Soft placement is off unless the case holds a host op, so an op that falls back is named."""
+    side, may_fall_back, before = "the reference", False, tf.statistics()["fallbacks"]
     try:
         calls = draw_calls(case)
         with _reference():
             expected = make_calls(case, calls)
-        side = device
-        before = tf.statistics()["fallbacks"]
-        with _full_precision(), tf.device(device):
+        side, may_fall_back = device, holds_host_op(case)
+        with _full_precision(), _soft_placement(may_fall_back), tf.device(device):
             found = make_calls(case, calls)
-        fallbacks = tf.statistics()["fallbacks"] - before
     except Exception as error:
+        if not may_fall_back and tf.statistics()["fallbacks"] > before:
+            return Outcome("fell back", str(error))
         return Outcome("failed", f"{side} raised {type(error).__name__}: {error}")
     difference = next(_differences(case, found, expected), None)
     if difference:
         return Outcome("failed", difference)
-    if fallbacks:
-        is_excused = holds_host_op(case)
-        return Outcome("fell back", f"ops that ran on the CPU: {fallbacks}", is_excused)
+    if fallbacks := tf.statistics()["fallbacks"] - before:
+        return Outcome("fell back", f"ops that ran on the CPU: {fallbacks}", may_fall_back)
     return Outcome("passed")

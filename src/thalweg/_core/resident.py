@@ -39,9 +39,6 @@ class DeviceTensor(EagerTensor):
     def _value(self) -> Array:  # type: ignore[override]
         return self._resident.home.fetch(self._resident)
 
-    def cpu(self) -> EagerTensor:
-        return EagerTensor(self._value, self.dtype)
-
 
 def tensor_of(array: Array | Resident, dtype: DType) -> EagerTensor:
     return DeviceTensor(array) if isinstance(array, Resident) else EagerTensor(array, dtype)

@@ -125,6 +125,9 @@ class EagerTensor(Tensor):
     _value: Array
     _resident: Any = None
     device = backing_device = CPU_NAME
+    # `_runtime/placement.py` supplies these.
+    cpu: Any
+    gpu: Any
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self._value = array
@@ -138,9 +141,6 @@ class EagerTensor(Tensor):
         view = self._value.view()
         view.flags.writeable = False
         return np.array(view, dtype=dtype, copy=copy)
-
-    def cpu(self) -> EagerTensor:
-        return self
 
     def __bool__(self) -> bool:
         return bool(self._value)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thalweg._core.sizes import product
 from thalweg._core.tensor import Array
 
 
@@ -37,9 +36,19 @@ class Tiles(NamedTuple):
         return position
 
     def arrange(self, array: Array) -> Array:
-        stored = np.zeros(product(self.stored_shape(array.shape)), array.dtype)
-        stored[self.position(np.indices(array.shape, sparse=True), array.shape)] = array
-        return stored
+        stored, rank = self.stored_shape(array.shape), array.ndim
+        padded = np.zeros(np.multiply(stored[:rank], stored[rank:]), array.dtype)
+        padded[tuple(map(slice, array.shape))] = array
+        order = _axis_by_axis(rank)
+        return padded.reshape([stored[at] for at in order]).transpose(np.argsort(order)).ravel()
 
     def restore(self, stored: Array, shape: tuple[int, ...]) -> Array:
-        return stored[self.position(np.indices(shape, sparse=True), shape)]
+        tiled, rank = stored.reshape(self.stored_shape(shape)), len(shape)
+        padded_shape = np.multiply(tiled.shape[:rank], tiled.shape[rank:])
+        padded = tiled.transpose(_axis_by_axis(rank)).reshape(padded_shape)
+        return padded[tuple(map(slice, shape))].copy()
+
+
+def _axis_by_axis(rank: int) -> list[int]:
+    """The stored axes, with each count of tiles next to the side that it multiplies."""
+    return [axis + half for axis in range(rank) for half in (0, rank)]

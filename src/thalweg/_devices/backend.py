@@ -103,7 +103,7 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         # Each thread keeps its largest arena, which all programs share.
-        self.spare = threading.local()
+        self.spare: Any = threading.local()
 
     @property
     def workers(self) -> int:
@@ -183,7 +183,9 @@ class HostBackend(Backend):
     def moved_here(self, array: Array | Resident) -> Array:
         return on_host(array)
 
-    def private_copy(self, array: Array) -> Array:
+    def private_copy(self, array: Array | Resident) -> Array:
+        if isinstance(array, Resident):
+            return on_host(array)
         copy = np.ndarray(array.shape, array.dtype, self.allocate(array.nbytes))
         copy[...] = array
         return copy

@@ -38,19 +38,25 @@ def _skip(entry: Entry, reason: str) -> None:
     warnings.warn(f"The device plugin '{entry.name}' is skipped: {reason}", stacklevel=2)
 
 
+def _fault(kind: type[Plugin]) -> str | None:
+    if kind.version > VERSION:
+        needs = f"it needs version {kind.version} of the plugin interface"
+        return f"{needs}, and this Thalweg has {VERSION}. Upgrade Thalweg."
+    if not re.fullmatch(r"[A-Z][A-Z_]*", kind.type) or kind.type == "CPU":
+        return f"its type must be in capitals, and not CPU, but is {kind.type!r}."
+    return None if getattr(kind, "subtype", "") else "it has no subtype."
+
+
 def _loaded(name: str, load: Callable[[], type[Plugin]]) -> Entry:
     entry = Entry(name)
     try:
         kind = load()
-        if kind.version > VERSION:
-            needs = f"it needs version {kind.version} of the plugin interface"
-            _skip(entry, f"{needs}, and this Thalweg has {VERSION}. Upgrade Thalweg.")
-        elif not re.fullmatch(r"[A-Z][A-Z_]*", kind.type) or kind.type == "CPU":
-            _skip(entry, f"its type must be in capitals, and not CPU, but is {kind.type!r}.")
-        else:
-            entry.plugin = kind()
+        fault = _fault(kind)
+        entry.plugin = None if fault else kind()
     except Exception as error:
-        _skip(entry, f"loading it raised {type(error).__name__}: {error}")
+        fault = f"loading it raised {type(error).__name__}: {error}"
+    if fault:
+        _skip(entry, fault)
     return entry
 
 
@@ -81,10 +87,10 @@ def entries() -> list[Entry]:
 
     points = sorted(entry_points(group=_GROUP), key=lambda point: point.name)
     installed = _entries((point.name, point.load) for point in points)
-    owners: dict[str, str] = {}
+    owners: dict[str, Entry] = {}
     for entry in installed:
-        if entry.plugin and owners.setdefault(entry.plugin.type, entry.name) != entry.name:
-            first = owners[entry.plugin.type]
+        if entry.plugin and owners.setdefault(entry.plugin.type, entry) is not entry:
+            first = owners[entry.plugin.type].name
             reason = (
                 f"The device plugins '{first}' and '{entry.name}' both have the type "
                 f"{entry.plugin.type}. Name the plugins to be used, as in {_CHOICE}={first}."
@@ -93,10 +99,10 @@ def entries() -> list[Entry]:
     found = installed + _entries((name, partial(_built_in, name)) for name in _BUILT_IN)
     for entry in found:
         plugin = entry.plugin
-        if plugin is not None and owners.get(plugin.type, entry.name) != entry.name:
-            entry.absence = f"'{owners[plugin.type]}' has the type {plugin.type}."
+        if plugin is not None and owners.get(plugin.type, entry) is not entry:
+            entry.absence = f"'{owners[plugin.type].name}' takes its place as the {plugin.type}."
         elif plugin is not None:
             _ask_for_devices(entry, plugin)
             if entry.devices:
-                owners[plugin.type] = entry.name
+                owners[plugin.type] = entry
     return found

@@ -7,7 +7,9 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,13 +64,19 @@ class Hosted(Backend):
 
     is_remote = True
 
-    def __init__(self, name: str, device: Device, limit: int | None, *, grows: bool) -> None:
+    def __init__(
+        self, name: str, device: Device, lock: threading.RLock, limit: int | None, *, grows: bool
+    ) -> None:
         super().__init__()
+        # One stream orders the work of all threads, so they can take turns in one arena.
+        self.spare = SimpleNamespace()
         self.name, self.device = name, device
         self.is_wide, self.vendor_ops = device.is_wide, device.vendor_ops
         self.skipped_passes = frozenset({"lay_out"} if self.is_wide else {"lay_out", "sweep"})
-        self.lock = threading.RLock()
-        self._limit, self._grows = limit, grows
+        self.lock = lock
+        # Some drivers promise more memory than there is, and fail only when it is used.
+        self._limit = min(filter(None, (limit, device.capacity)), default=None)
+        self._reserved = 0 if grows else limit or int((device.capacity or 0) * _RESERVED_SHARE)
         self._kernels: BoundedCache[_Loaded] = BoundedCache(_LOADED_KERNELS)
         # Copies of arrays on the host, by their ids, for as long as those arrays last.
         self._mirrors: dict[int, tuple[Any, Block]] = {}
@@ -84,8 +92,10 @@ class Hosted(Backend):
         if self.device.has_own_pool:
             return Direct(self.device, self._limit, record)
         pool = Pool(self.device, self._limit, record)
-        if not self._grows and (self._limit or self.device.capacity):
-            pool.reserve(self._limit or int((self.device.capacity or 0) * _RESERVED_SHARE))
+        if self._reserved:
+            # If another process holds some of that, the pool grows as needed after all.
+            with suppress(MemoryError):
+                pool.reserve(self._reserved)
         return pool
 
     @cached_property
@@ -124,7 +134,13 @@ class Hosted(Backend):
         return is_offered and self.device.takes(op, buffers, attrs)
 
     def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Any:
-        return self.device.rewrite(node, value_of)
+        results = self.device.rewrite(node, value_of)
+        if results is None:
+            return None
+        found, wanted = ([x.dtype.name for x in each] for each in (results, node.outputs))
+        if found != wanted:
+            raise TypeError(f"The graph pass of {self.name} gave {found} for {node}, not {wanted}.")
+        return results
 
     def allocate(self, size: int) -> Block:
         with self.lock:
@@ -145,7 +161,7 @@ class Hosted(Backend):
         self.allocator.trim()
 
     def _shortage(self, size: int) -> str:
-        most = self._limit or self.device.capacity
+        most = self._limit
         return (
             f"{self.name} cannot allocate {_in_mebibytes(size)}: "
             f"{_in_mebibytes(self.allocator.used)} are in use"

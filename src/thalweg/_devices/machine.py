@@ -6,8 +6,7 @@ import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from thalweg._devices import catalog
@@ -25,35 +24,43 @@ class Physical:
     index: int
     # The CPU has no plugin.
     device: Device | None = None
+    subtype: str = ""
     is_visible: bool = True
     grows: bool | None = None
     # The limit in bytes of each logical device, if the program has divided this one.
     limits: Sequence[int | None] | None = None
+    # Its logical devices share this, so that the plugin meets one thread at a time.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 class Logical(NamedTuple):
     type: str
     index: int  # type: ignore[assignment]
     backend: Hosted | None
+    whole: Physical
 
     @property
     def name(self) -> str:
         return f"{self.type}:{self.index}"
 
 
+_physical: list[Physical] = []
 _logical: dict[str, Logical] = {}
 _lock = threading.RLock()
 
 
-@cache
 def physical() -> list[Physical]:
     """The CPU, and then the others from the most preferred."""
-    found = [Physical("CPU", 0)]
     with _lock:
-        for entry in catalog.entries():
-            if entry.plugin is not None:
-                found += [Physical(entry.plugin.type, *each) for each in enumerate(entry.devices)]
-    return found
+        if not _physical:
+            found = [
+                Physical(entry.plugin.type, index, device, entry.plugin.subtype)
+                for entry in catalog.entries()
+                if entry.plugin is not None
+                for index, device in enumerate(entry.devices)
+            ]
+            _physical.extend([Physical("CPU", 0), *found])
+    return _physical
 
 
 def is_in_use() -> bool:
@@ -80,11 +87,12 @@ def _divide() -> list[Logical]:
 
 def _part(whole: Physical, index: int, limit: int | None) -> Logical:
     if whole.device is None:
-        return Logical(whole.type, index, None)
+        return Logical(whole.type, index, None, whole)
     from thalweg._devices.hosted import Hosted
 
     name, grows = f"{PREFIX}{whole.type}:{index}", whole.grows is not False
-    return Logical(whole.type, index, Hosted(name, whole.device, limit, grows=grows))
+    backend = Hosted(name, whole.device, whole.lock, limit, grows=grows)
+    return Logical(whole.type, index, backend, whole)
 
 
 def preferred() -> Hosted | None:

@@ -33,19 +33,26 @@ class Stowed:
 class Storage:
     """What a variable's handle points to."""
 
-    def __init__(self, array: Any, variable: Any, *, trainable: bool) -> None:
+    def __init__(self, value: EagerTensor, variable: Any, *, trainable: bool) -> None:
         # Those who keep hold of `array` between calls. Each has a `forget` method.
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.variable = weakref.ref(variable)
-        self.held: Array | Stowed | Resident = array
         # The device that it was made under, if any. Otherwise it lives where it was last used.
         self.device = state.device
+        self.held: Array | Stowed | Resident = self.welcomed(value)
         # Once the plain array has been missed, it is kept beside its forms.
         self.may_stow = True
         self.trainable = trainable
         # Whether a tensor may hold the same array. If so, compiled code copies before it writes.
         self.is_shared = True
         self.lock = threading.RLock()
+
+    def welcomed(self, value: EagerTensor) -> Any:
+        """A value to hold. One from a device where the variable may not live goes by the host."""
+        array = held(value)
+        if self.device is None or not isinstance(array, Resident):
+            return array
+        return array if array.home.name.endswith(f":{self.device}") else value._value
 
     @property
     def array(self) -> Any:
@@ -63,9 +70,9 @@ class Storage:
         is_news = name in ("held", "is_shared") and getattr(self, name, None) is not value
         super().__setattr__(name, value)
         if is_news:
-            self._tell_readers()
+            self.tell_readers()
 
-    def _tell_readers(self) -> None:
+    def tell_readers(self) -> None:
         if self.readers:
             readers, self.readers = self.readers, weakref.WeakSet()
             for reader in readers:
@@ -73,7 +80,7 @@ class Storage:
 
     def writable(self) -> Array:
         """The array, to be written in place. It is copied first if anything else can see it."""
-        self._tell_readers()
+        self.tell_readers()
         self.array = on_host(self.array)
         # A weak reference is from a packed form, which lasts as long as the array.
         if not self._is_sole_owner() or weakref.getweakrefcount(self.array):
@@ -117,7 +124,7 @@ def assign(resource: Tensor, value: EagerTensor) -> None:
     check_assignment(resource, value)
     storage: Storage = unwrap(resource)
     with storage.lock:
-        storage.array = held(value)
+        storage.array = storage.welcomed(value)
         storage.is_shared = True
 
 

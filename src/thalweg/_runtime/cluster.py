@@ -19,6 +19,7 @@ from thalweg._runtime.arguments import unpack
 from thalweg._runtime.feeder import Feeder
 from thalweg._runtime.forms import Forms
 from thalweg._runtime.launcher import Launcher
+from thalweg._runtime.placement import is_portable
 from thalweg._runtime.signature import Role, Signature
 
 if TYPE_CHECKING:
@@ -106,11 +107,14 @@ class Cluster:
         return True
 
     def _deliver(self, outputs: list[Array], values: Values) -> None:
-        computed = iter(outputs)
+        computed, backend = iter(outputs), self.launcher.backend
         known = map(constant_value, self._leaves)
         arrays = (next(computed) if array is None else array for array in known)
         for key, template in self._computed.items():
-            values[key] = unpack(template, arrays)
+            tensor = values[key] = unpack(template, arrays)
+            if backend.is_remote and is_portable(tensor.dtype):
+                # Even a result that was known without running anything belongs to the device.
+                tensor.device = backend.name  # type: ignore[attr-defined]
         for key, source in self._passed.items():
             values[key] = values[source]
         for source in self._released:

@@ -11,8 +11,8 @@ from thalweg._core.errors import OpError, ResourceExhaustedError, locate
 from thalweg._core.graph import Graph, out_of_scope, subgraphs
 from thalweg._core.inference import results, run_reference
 from thalweg._core.quick import SMALL
-from thalweg._core.registry import Op
-from thalweg._core.resident import DeviceTensor
+from thalweg._core.registry import Op, raw
+from thalweg._core.resident import DeviceTensor, held
 from thalweg._core.source import user_source
 from thalweg._core.tensor import Array, EagerTensor, SymbolicTensor, Tensor
 from thalweg._ops.control import call
@@ -44,6 +44,8 @@ class EagerContext(Context):
             shared = op.check_types(inputs)
             inputs = op.resolve(inputs)
             is_compiled = op.is_pure or op.decomposition_rule is not None
+            if is_placed and op is raw.Identity:
+                return [_moved(inputs[0])]
             if is_compiled and (is_placed or (elements >= SMALL and self._may_compile)):
                 return _run_large(op, inputs, attrs)
             if op.kind == "primitive":
@@ -62,7 +64,7 @@ class EagerContext(Context):
 
     def constant(self, array: Array, dtype: DType) -> Tensor:
         tensor = EagerTensor(array, dtype)
-        if state.device is not None and self._may_compile and dtype.is_numeric:
+        if state.device is not None and self._may_compile and placement.is_portable(dtype):
             # The elements follow when an op there first needs them.
             tensor.device = placement.name_of(state.device)
         return tensor
@@ -129,11 +131,21 @@ def _run_primitive(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], shared:
         raise MemoryError(str(error)) if "too big" in str(error) else error from None
 
 
+def _moved(tensor: Tensor) -> Tensor:
+    backend = placement.remote(state.device)
+    if backend is None or not placement.is_portable(tensor.dtype):
+        return _distinct(tensor)
+    return DeviceTensor(backend.moved_here(held(tensor)))
+
+
 def _distinct(tensor: Any) -> Tensor:
     """Tapes tell tensors apart by identity, so a result is never the same object as an input."""
-    if tensor._resident is not None and (state.device is None or placement.is_insisted_on()):
+    is_placed = state.device is not None and placement.is_insisted_on()
+    if tensor._resident is not None and (is_placed or state.device is None):
         return DeviceTensor(tensor._resident)
     copy = EagerTensor(tensor._value, tensor.dtype)
+    if is_placed:
+        copy.device = tensor.device
     if tensor._content is not None:
         copy._content = tensor._content
     return copy

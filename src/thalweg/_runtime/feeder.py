@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from thalweg._core.cache import BoundedCache
 from thalweg._core.graph import Values
@@ -61,6 +62,13 @@ class _Locks:
         self.keep_only(())
 
 
+def _send_home(storage: Storage) -> None:
+    """The work is done by now, so a home that is full must not make the call fail."""
+    home = placement.remote(storage.device)
+    with suppress(MemoryError):
+        storage.array = home.moved_here(storage.array) if home else on_host(storage.array)
+
+
 class Feeder:
     """
     Args:
@@ -87,6 +95,9 @@ class Feeder:
         self._plain = [source for source in self._variables if places.get(source) in used]
         self._lasting = list(dict.fromkeys(self._variables + converted))
         self._passing = [x for x in roles if roles[x] is Role.ARRAY and x not in converted]
+        # A tensor keeps its copy on the host, so the CPU need not fetch it for each call.
+        is_fetched = not launcher.backend.is_remote
+        self._fetched = {x for x in self._passing if is_fetched and places.get(x) in used}
         self._can_remember = {Role.LIST, Role.SIZES}.isdisjoint(roles.values())
         self._last: _Call | None = None
 
@@ -113,11 +124,14 @@ class Feeder:
             return None
         arrays = last.arrays.copy()
         for source, shape in zip(self._passing, last.shapes, strict=True):
-            array = held(values[source])
+            array = self._array(source, values)
             if array.shape != shape:
                 return None
             arrays[self._places[source]] = array
         return self._launch(arrays, last.sizes)
+
+    def _array(self, source: int, values: Values) -> Any:
+        return values[source]._value if source in self._fetched else held(values[source])
 
     def _run_anew(self, values: Values, locks: _Locks) -> Result:
         arguments = read_arguments(self._matcher.sources, values)
@@ -126,11 +140,16 @@ class Feeder:
             return None
         arrays, backend = arguments.arrays, self._launcher.backend
         written: list[Storage] = [unwrap(values[source]) for source in self._written]
+        for source in self._fetched:
+            arrays[self._places[source]] = self._array(source, values)
         visitors = self._bring_variables(values, arrays)
         for storage, source in zip(written, self._written, strict=True):
-            if storage.is_shared or arrays[self._places[source]] is not storage.held:
+            at = self._places[source]
+            if storage in visitors and arrays[at] is not storage.held:
+                storage.array, storage.is_shared = arrays[at], False
+            elif storage.is_shared or arrays[at] is not storage.held:
                 storage.array = backend.private_copy(storage.array)
-                storage.is_shared, arrays[self._places[source]] = False, storage.array
+                storage.is_shared, arrays[at] = False, storage.array
         converted = {self._places[source]: unwrap(values[source]) for source in self._converted}
         for storage in converted.values():
             storage.is_shared = True
@@ -139,11 +158,11 @@ class Feeder:
         if self._can_remember and not visitors:
             self._remember(values, sizes, arrays, written)
         locks.keep_only(set(written))
-        result = self._launch(arrays, sizes)
-        for storage in visitors.intersection(written):
-            home = placement.remote(storage.device)
-            storage.array = home.moved_here(storage.array) if home else on_host(storage.array)
-        return result
+        try:
+            return self._launch(arrays, sizes)
+        finally:
+            for storage in visitors.intersection(written):
+                _send_home(storage)
 
     def _bring_variables(self, values: Values, arrays: list[Array]) -> set[Storage]:
         """Moves them to the cluster's device. Those that must stay on another are only copied."""

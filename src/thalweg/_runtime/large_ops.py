@@ -55,7 +55,7 @@ def _described(attrs: dict[str, Any]) -> tuple[Any, ...]:
 
 def _is_on_device(tensors: Sequence[Tensor]) -> bool:
     """Whether the op belongs on another device than the CPU, however little work it is."""
-    if not all(x.dtype.is_numeric or x.dtype.is_bool for x in tensors):
+    if not all(placement.is_portable(x.dtype) for x in tensors):
         return False
     is_there = any(isinstance(tensor, DeviceTensor) for tensor in tensors)
     return placement.is_insisted_on() or (is_there and placement.remote(state.device) is not None)
@@ -63,7 +63,7 @@ def _is_on_device(tensors: Sequence[Tensor]) -> bool:
 
 def _work(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> int:
     """The cost of the op's primitives. Views cost nothing, in NumPy as well."""
-    builder = Builder(lambda dtype: dtype.is_numeric or dtype.is_bool)
+    builder = Builder(placement.is_portable)
     try:
         with entered(builder):
             stand_ins = [SymbolicTensor(spec_of(x)) if isinstance(x, Tensor) else x for x in inputs]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from thalweg._core import settings
-from thalweg._core.context import state
+from thalweg._core.context import placed_on, state
+from thalweg._core.dtypes import DType
 from thalweg._core.errors import InvalidArgumentError, invalid
 from thalweg._core.graph import subgraphs
-from thalweg._core.registry import Op
-from thalweg._core.tensor import CPU_NAME, Tensor
+from thalweg._core.registry import Op, raw
+from thalweg._core.tensor import CPU_NAME, EagerTensor, Tensor
 
 if TYPE_CHECKING:
     from thalweg._devices.hosted import Hosted
@@ -44,7 +45,7 @@ def remote(request: str | None) -> Hosted | None:
 
 def name_of(request: str | None) -> str:
     backend = remote(request)
-    return CPU_NAME if backend is None else backend.name
+    return CPU_NAME.replace(HOST, request or HOST) if backend is None else backend.name
 
 
 def is_insisted_on() -> bool:
@@ -52,18 +53,41 @@ def is_insisted_on() -> bool:
     return state.device is not None and remote(state.device) is not None
 
 
+def _copy_on(name: str, tensor: Tensor) -> Tensor:
+    with placed_on(name):
+        return raw.Identity(tensor)
+
+
+def _gpu(tensor: Tensor, gpu_index: int = 0) -> Tensor:
+    from thalweg._devices import machine
+
+    name = f"GPU:{gpu_index}"
+    if name not in machine.logical():
+        raise RuntimeError(missing(name, "").message)
+    return _copy_on(name, tensor)
+
+
+EagerTensor.cpu = lambda tensor: _copy_on(HOST, tensor)
+EagerTensor.gpu = _gpu
+
+
+def is_portable(dtype: DType) -> bool:
+    """Whether tensors of this dtype can leave the host."""
+    return dtype.is_numeric or dtype.is_bool
+
+
 def is_computation(op: Op, inputs: Sequence[Any], outputs: Sequence[Tensor], attrs: Any) -> bool:
     """Text, state, lists and control flow are the host's business on any device."""
     if op.stateful or subgraphs(attrs):
         return False
     tensors = [x for x in (*inputs, *outputs) if isinstance(x, Tensor)]
-    return all(x.dtype.is_numeric or x.dtype.is_bool for x in tensors)
+    return all(is_portable(x.dtype) for x in tensors)
 
 
 def note_fallback() -> None:
     """An op that was meant for another device has run on the CPU."""
+    settings.counters["fallbacks"] += 1
     if is_soft or not is_insisted_on():
-        settings.counters["fallbacks"] += 1
         return
     raise invalid(
         f"this op cannot run on {state.device} with these inputs, and soft placement is off. Put "

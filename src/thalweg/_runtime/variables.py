@@ -20,7 +20,7 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import NotBuiltError
 from thalweg._core.registry import raw
-from thalweg._core.resident import Resident, held, tensor_of
+from thalweg._core.resident import Resident, tensor_of
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import (
     Array,
@@ -155,13 +155,18 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         if trainable is None:
             trainable = self.synchronization is not VariableSynchronization.ON_READ
         self._shared_name = scoped_name(name or "Variable")
-        self._attach(held(value), trainable)
+        self._attach(value, trainable)
         note_new_variable()
 
-    def _attach(self, array: Array, trainable: bool) -> None:
-        self._storage = state_ops.Storage(array, self, trainable=trainable)
+    def _attach(self, value: EagerTensor, trainable: bool) -> None:
+        self._storage = state_ops.Storage(value, self, trainable=trainable)
         self._unique_id = f"{self._shared_name}_{next(_serial_numbers)}"
         self.handle = wrap(self._storage, dtypes.resource, Spec(self.dtype, as_dims(self._shape)))
+
+    def __del__(self) -> None:
+        # A function that was last called with this variable would keep its memory.
+        if "_storage" in vars(self):
+            self._storage.tell_readers()
 
     @property
     def name(self) -> str:
@@ -316,7 +321,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
 
     def __setstate__(self, saved: Any) -> None:
         vars(self).update(saved[0])
-        self._attach(np.asarray(saved[1], self.dtype._numpy), saved[2])
+        self._attach(EagerTensor(np.asarray(saved[1], self.dtype._numpy), self.dtype), saved[2])
 
     def __repr__(self) -> str:
         text = f"<tf.Variable '{self.name}' shape={self._shape} dtype={self.dtype.name}"
