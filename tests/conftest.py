@@ -4,10 +4,6 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-# Tests run on the CPU and see no GPU, unless they plug one in. The first is read on import.
-os.environ.setdefault("THALWEG_DEVICE", "cpu")
-os.environ.setdefault("THALWEG_PLUGINS", "opencl")
-
 import thalweg
 from thalweg._core.cache import BoundedCache
 from thalweg._devices import catalog, machine
@@ -18,6 +14,8 @@ _scratch = tempfile.TemporaryDirectory(prefix="thalweg-tests-")
 os.environ.setdefault("THALWEG_CACHE", os.path.join(_scratch.name, "cache"))
 os.environ["KERAS_HOME"] = os.path.join(_scratch.name, "keras")
 os.environ["KERAS_BACKEND"] = "tensorflow"
+# Even on a machine with a GPU, a test sees only the CPU and the devices that it plugs in.
+os.environ.setdefault("THALWEG_PLUGINS", "")
 thalweg.install()
 
 settings.register_profile(
@@ -58,8 +56,7 @@ def plug(monkeypatch):
         monkeypatch.setattr("thalweg._api.devices._configurations", {})
         return devices[0]
 
-    with thalweg.options(device="auto"):
-        yield plug_in
+    return plug_in
 
 
 @pytest.fixture

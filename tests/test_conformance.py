@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import thalweg as tf
 from thalweg._cli import main
 from thalweg._conformance import suite, trial
 from thalweg._conformance.case import Case, Row
-from thalweg._conformance.host import HOST_OPS
+from thalweg._conformance.host import HOST_OPS, REASONS
 from thalweg._conformance.inputs import values
 from thalweg._conformance.suite import cases, full_device_name
 from thalweg._conformance.tolerances import first_difference
@@ -48,6 +49,12 @@ def test_every_op_is_reached_by_a_case_or_stays_on_the_host(monkeypatch):
     of_passes = {name for name, op in OPS.items() if "._compiler." in op.function.__module__}
     assert sorted(set(OPS) - of_passes - reached - HOST_OPS) == []
     assert HOST_OPS - set(OPS) == set()
+
+
+def test_the_manual_lists_the_ops_that_stay_on_the_host():
+    page = (Path(__file__).parents[1] / "docs" / "devices.md").read_text()
+    for reason, names in REASONS.items():
+        assert f"| {reason} | {', '.join(names.split())} |" in page
 
 
 @pytest.mark.parametrize("case", [*cases()][::41], ids=lambda case: case.name)

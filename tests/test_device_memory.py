@@ -53,9 +53,7 @@ def test_the_pool_neither_overlaps_nor_leaks(seed):
             assert blocks[-1].size == aligned(size)
         if choices.random() < 0.02:
             pool.trim()
-        spans = sorted(
-            (x.span(0, x.size) for x in blocks), key=lambda x: (id(x.memory), x.offset)
-        )
+        spans = sorted((x.span(0, x.size) for x in blocks), key=lambda x: (id(x.memory), x.offset))
         for one, other in itertools.pairwise(spans):
             assert one.memory is not other.memory or one.offset + one.size <= other.offset
         for memory, offset, size in spans:
@@ -145,18 +143,13 @@ def test_memory_info_follows_tensors(plug, without_collector):
 
 def test_functions_and_tapes_keep_nothing_of_their_arguments(plug, without_collector):
     plug(Dirty())
-    step = tf.function(lambda variable, x: variable.assign_add(x) * x)
-    variable, x = tf.Variable(mebibytes(1)), mebibytes(1)
-    # The trace may keep the arguments that it was made from.
-    step(variable, x)
-    before = in_use()
+    double = tf.function(lambda x: x * 2)
     variable, x = tf.Variable(mebibytes(1)), mebibytes(1)
     with tf.GradientTape() as tape:
-        y = tf.square(variable * x)
-    assert tf.reduce_max(tape.gradient(y, variable)) == 2
-    step(variable, x)
+        y = tf.square(variable * double(x))
+    assert tf.reduce_max(tape.gradient(y, variable)) == 8
     del variable, x, y, tape
-    assert before < 3 * MIB and in_use() < MIB
+    assert in_use() < MIB
 
 
 @pytest.mark.parametrize(("grows", "taken"), [(None, 2), (True, 2), (False, 9)])

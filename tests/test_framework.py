@@ -29,9 +29,10 @@ def test_a_missing_device_needs_soft_placement():
         assert tf.ones([]).device.endswith("CPU:0")
     tf.config.set_soft_device_placement(False)
     try:
-        tf.device("/job:localhost/replica:0/task:0/device:CPU:0")
-        with pytest.raises(tf.errors.InvalidArgumentError, match="GPU:0"):
-            tf.device("/GPU:0")
+        with tf.device("/job:localhost/replica:0/task:0/device:CPU:0"):
+            assert tf.ones([]).device.endswith("CPU:0")
+        with pytest.raises(tf.errors.InvalidArgumentError, match="GPU:0"), tf.device("/GPU:0"):
+            tf.ones([])
     finally:
         tf.config.set_soft_device_placement(True)
 

@@ -265,6 +265,16 @@ def test_input_pipelines_stay_on_the_cpu():
     assert_close(batches[1][1], LARGE * 2)
 
 
+def test_a_random_function_serves_both_a_device_and_an_input_pipeline():
+    noise = tf.function(lambda x: x + tf.random.uniform([512, 512]))
+    on("GPU", noise, LARGE)
+    data = tf.data.Dataset.from_tensors(LARGE).repeat(3).map(noise)
+    with counting() as counts:
+        batches = on("GPU", list, data)
+    assert not counts["uploads"]
+    assert len({float(np.sum(batch)) for batch in batches}) == 3
+
+
 def test_threads_share_devices_and_a_variable():
     total = tf.Variable(tf.zeros([5, 5]))
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -28,7 +29,6 @@ def devices(tmp_path):
         paths = [tmp_path, TESTS, SAMPLE, os.environ.get("PYTHONPATH", "")]
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
-            "THALWEG_DEVICE": "auto",
             "THALWEG_PLUGINS": ",".join(points),
         }
         command = [sys.executable, "-W", "always", "-m", "thalweg", "devices"]
@@ -88,6 +88,15 @@ def test_the_setting_chooses_the_default(devices):
     assert devices(THE_SAMPLE, THALWEG_DEVICE="cpu").lines[1].endswith("default")
     missing = devices(THE_SAMPLE, THALWEG_DEVICE="NPU")
     assert missing.lines[-1] == "THALWEG_DEVICE asks for NPU:0, which is not among them."
+
+
+def test_the_manual_quotes_the_sample():
+    page = (TESTS.parent / "docs" / "devices.md").read_text()
+    steps = page[page.index("## Write a plugin") : page.index("### The kernel IR")]
+    blocks = re.findall(r"```python\n(.*?)```", steps, re.DOTALL)
+    parts = [part for block in blocks for part in block.split("\n\n")]
+    source = (SAMPLE / "thalweg_sample.py").read_text()
+    assert parts and [part for part in parts if part.strip() not in source] == []
 
 
 def test_the_sample_is_short_and_needs_only_the_public_interface():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gpu_helpers import opencl_device
 from helpers import assert_close, counting, random
 from plugins import Dirty, Lazy
 
@@ -9,18 +10,15 @@ import thalweg as tf
 from thalweg._conformance.suite import cases
 from thalweg._conformance.trial import run_case
 from thalweg._core.registry import Op
-from thalweg._devices import machine
 
 keras = pytest.importorskip("keras")
+SLICE = [*cases(["recurrent.unknown", "InTopK", "host."]), *list(cases())[7::29]]
 
 
-@pytest.fixture(params=["GPU:0", "OPENCL:0"])
+@pytest.fixture(params=[Lazy, opencl_device], ids=["sample", "opencl"])
 def default_device(request, plug):
-    if request.param == "GPU:0":
-        plug(Lazy())
-    elif request.param not in machine.logical():
-        pytest.skip("OpenCL has no device")
-    with tf.options(device=request.param, compile="always"):
+    plug(request.param())
+    with tf.options(device="GPU", compile="always"):
         yield
 
 
@@ -74,7 +72,7 @@ def test_recurrent_layers_train_on_a_gpu_as_on_the_cpu(plug, kind, monkeypatch):
     assert_close(found, expected, 10)
 
 
-@pytest.mark.parametrize("case", [*cases()][7::23], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", SLICE, ids=lambda case: case.name)
 def test_a_slice_of_the_suite_passes_on_the_sample(plug, case):
     plug(Lazy())
     outcome = run_case(case, "GPU")

@@ -37,12 +37,17 @@ class Queue(plugin.Stream):
         contents(target)[:] = contents(source)
 
 
+def length(axis: Symbol, known: dict[Symbol, int]) -> int:
+    assert axis.extent is not None
+    return evaluate(axis.extent, known)
+
+
 class Lanes:
     """Runs all points of some loops at once. Every value has a dimension for each of `axes`."""
 
     def __init__(self, buffers: list[Array], axes: list[Symbol], known: dict[Symbol, int]) -> None:
         self.buffers, self.axes, self.known = buffers, axes, known
-        self.shape = [evaluate(axis.extent, known) for axis in axes]
+        self.shape = [length(axis, known) for axis in axes]
         self.indices = known | dict(zip(axes, np.indices(self.shape, sparse=True), strict=True))
         self.values: dict[Expr, Array] = {}
 
@@ -100,12 +105,13 @@ class Lanes:
         found = buffer.take(places, mode="clip") if buffer.size else buffer.dtype.type(0)
         return np.where(is_active, found, buffer.dtype.type(0))
 
-    def store(self, target: plugin.Load, value: Array) -> None:
+    def planned(self, store: plugin.Store) -> tuple[Array, Any, Array]:
+        """An array, where to write in it, and a copy of the values."""
+        target, value = store.target, self.value(store.value)
         if (window := self.window(target)) is not None:
-            window[...] = value
-            return
+            return window, ..., value.copy()
         places, is_active, value = np.broadcast_arrays(*self.addresses(target), value)
-        self.buffers[target.buffer][places[is_active]] = value[is_active]
+        return self.buffers[target.buffer], places[is_active], value[is_active]
 
     def reduce(self, expr: plugin.Reduce) -> Array:
         inner = Lanes(self.buffers, [*self.axes, *expr.axes], self.known)
@@ -140,16 +146,15 @@ class Loops(plugin.Compiled):
         sizes = dict(zip(kernel.sizes, arguments.sizes, strict=True))
         serial = [axis for axis in kernel.axes if axis in kernel.serial]
         parallel = [axis for axis in kernel.axes if axis not in kernel.serial]
-        for point in itertools.product(*(range(evaluate(x.extent, sizes)) for x in serial)):
+        for point in itertools.product(*(range(length(axis, sizes)) for axis in serial)):
             lanes = Lanes(buffers, parallel, sizes | dict(zip(serial, point, strict=True)))
             if 0 in lanes.shape:
                 continue
             if kernel.fails and lanes.value(kernel.fails).any():
                 contents(arguments.status, np.int32)[0] = 1
-            # A value may be a window on a buffer that another store is about to change.
-            values = [lanes.value(store.value).copy() for store in kernel.stores]
-            for store, value in zip(kernel.stores, values, strict=True):
-                lanes.store(store.target, value)
+            # All reading comes first, because one store may change what another reads.
+            for array, places, values in [lanes.planned(store) for store in kernel.stores]:
+                array[places] = values
 
 
 class Sort(plugin.Compiled):

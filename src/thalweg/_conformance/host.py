@@ -38,13 +38,13 @@ REASONS = {
     "The shape of a result depends on the data": """
         CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression DynamicPartition ListDiff
         NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps
-        RaggedRange TensorListConcat TensorListResize TensorListSplit Unique UniqueV2
-        UniqueWithCounts UniqueWithCountsV2 Where""",
-    "They find which entries a sparse or ragged tensor has": """
-        DenseToDenseSetOperation DenseToSparseSetOperation EditDistance RaggedTensorToSparse
-        RaggedTensorToTensor SetSize SparseAdd SparseFillEmptyRows SparseReduceMax
-        SparseReduceMaxSparse SparseReduceSum SparseReduceSumSparse SparseReorder SparseSlice
-        SparseSoftmax SparseSparseMaximum SparseSparseMinimum SparseToSparseSetOperation""",
+        RaggedRange TensorListConcat TensorListSplit Unique UniqueV2 UniqueWithCounts
+        UniqueWithCountsV2 Where""",
+    "They find which entries a sparse tensor has": """
+        DenseToDenseSetOperation DenseToSparseSetOperation EditDistance SetSize SparseAdd
+        SparseFillEmptyRows SparseReduceMax SparseReduceMaxSparse SparseReduceSum
+        SparseReduceSumSparse SparseReorder SparseSlice SparseSoftmax SparseSparseMaximum
+        SparseSparseMinimum SparseToSparseSetOperation""",
     "They draw random numbers one after another, or until one is accepted": """
         RandomIndexShuffle StatelessParameterizedTruncatedNormal StatelessRandomBinomial
         StatelessRandomGammaV3 StatelessRandomPoisson StatelessSampleDistortedBoundingBox""",

@@ -103,10 +103,10 @@ class ElementFunction:
 
         def call(number: int, element: Element) -> Element:
             inputs = [*element, *self._captured]
-            for at, position in positions.items():
-                inputs[len(element) + at] = position(number)
             try:
                 with placed_on(placement.HOST):
+                    for at, position in positions.items():
+                        inputs[len(element) + at] = position(number)
                     return executor.run_numbered(inputs, repeats + number)
             except OpError as error:
                 error._reason += _described(element)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from thalweg._core import dtypes
-from thalweg._core.tensor import Tensor, TensorLike, unwrap, wrap
+from thalweg._core.resident import on_host
+from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, unwrap, wrap
 from thalweg._data.stage import Run
 from thalweg._ops.random import random_bits
 from thalweg._ops.state import Storage
@@ -79,7 +80,7 @@ def element_positions(handle: Tensor, run: Run) -> Callable[[int], Tensor]:
 
     def next_run() -> int:
         with storage.lock:
-            number = int(storage.array)
+            number = int(on_host(storage.array))
             storage.array, storage.is_shared = np.array((number + 1) % 2**64, np.uint64), True
         return number
 
@@ -87,7 +88,8 @@ def element_positions(handle: Tensor, run: Run) -> Callable[[int], Tensor]:
 
     def position(number: int) -> Tensor:
         digest = hashlib.blake2b(b"%d %d %d" % (*this_pass, number), digest_size=8).digest()
-        own = _ElementPosition(np.array(int.from_bytes(digest), np.uint64), run, trainable=False)
+        start = EagerTensor(np.array(int.from_bytes(digest), np.uint64), dtypes.uint64)
+        own = _ElementPosition(start, run, trainable=False)
         return wrap(own, dtypes.resource, handle._content)
 
     return position

@@ -70,9 +70,9 @@ class Storage:
         is_news = name in ("held", "is_shared") and getattr(self, name, None) is not value
         super().__setattr__(name, value)
         if is_news:
-            self.tell_readers()
+            self._tell_readers()
 
-    def tell_readers(self) -> None:
+    def _tell_readers(self) -> None:
         if self.readers:
             readers, self.readers = self.readers, weakref.WeakSet()
             for reader in readers:
@@ -80,7 +80,7 @@ class Storage:
 
     def writable(self) -> Array:
         """The array, to be written in place. It is copied first if anything else can see it."""
-        self.tell_readers()
+        self._tell_readers()
         self.array = on_host(self.array)
         # A weak reference is from a packed form, which lasts as long as the array.
         if not self._is_sole_owner() or weakref.getweakrefcount(self.array):

@@ -163,11 +163,6 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         self._unique_id = f"{self._shared_name}_{next(_serial_numbers)}"
         self.handle = wrap(self._storage, dtypes.resource, Spec(self.dtype, as_dims(self._shape)))
 
-    def __del__(self) -> None:
-        # A function that was last called with this variable would keep its memory.
-        if "_storage" in vars(self):
-            self._storage.tell_readers()
-
     @property
     def name(self) -> str:
         return f"{self._shared_name}:0"

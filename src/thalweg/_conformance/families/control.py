@@ -58,6 +58,12 @@ def _array(steps: Any, at: Any) -> list[Any]:
     return [array.stack(), array.gather([7, 1]), raw.TensorListLength(array.flow)]
 
 
+def _growing(steps: Any) -> Any:
+    array = tf.TensorArray(steps.dtype, 1, dynamic_size=True, clear_after_read=False)
+    array = array.write(0, steps[3]).write(1, steps[5])
+    return array.read(1) * array.read(0)
+
+
 def _checked(x: Any) -> Any:
     tf.debugging.Assert(tf.reduce_all(x > 0), [x])
     return tf.debugging.check_numerics(tf.math.log(x), "the logarithm")
@@ -92,6 +98,7 @@ TABLE: Table = {
     "CudnnRNNV3.bidirectional": _cudnn("rnn_tanh", 1, directions=2),
     "map_fn": Row(lambda x: tf.map_fn(tf.nn.softmax, x), _STEPS),
     "TensorArray": Row(_array, _STEPS, indices(below=9), types=SINGLE | {tf.int64}),
+    "TensorArray.dynamic": Row(_growing, _STEPS),
     "checks": Row(_checked, positive(1025)),
     "host.boolean_mask": Row(lambda x: tf.exp(tf.boolean_mask(x * 2, x > 0)), values(257)),
     "host.unique": exact(lambda x: tf.unique(x * 2).y + 1, ties(257), gradient=False),

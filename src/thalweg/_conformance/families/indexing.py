@@ -57,6 +57,18 @@ def _sorted(name: str, *count: int) -> Any:
     return lambda data: getattr(raw, name)(data, _SORTED_IDS, *count)
 
 
+_RAGGED = values(9, 3), fixed([0, 4, 4, 5, 9], tf.int64)
+
+
+def _ragged(x: Any, splits: Any) -> Any:
+    return tf.RaggedTensor.from_row_splits(x, splits, validate=False)
+
+
+def _entries_of_ragged(x: Any, splits: Any) -> Any:
+    sparse = _ragged(x, splits).to_sparse()
+    return sparse.indices, sparse.values, sparse.dense_shape
+
+
 def _sparse_segments(name: str, *count: int) -> Row:
     return Row(
         lambda data, rows: getattr(raw, name)(data, rows, _SORTED_IDS, *count),
@@ -164,6 +176,8 @@ TABLE: Table = {
     "HistogramFixedWidth": exact(
         lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 16), values(4099)
     ),
+    "RaggedTensorToTensor": exact(lambda x, splits: _ragged(x, splits).to_tensor(), *_RAGGED),
+    "RaggedTensorToSparse": exact(_entries_of_ragged, *_RAGGED),
     "SparseToDense": exact(
         lambda at, x: raw.SparseToDense(at, _DENSE_SHAPE, x, 0), _ENTRIES, values(5)
     ),
