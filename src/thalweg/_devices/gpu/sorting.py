@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from thalweg._core import kernel
-from thalweg._core.kernel import Kernel
+from thalweg._core.kernel import Kernel, Store
 from thalweg._core.symbolic import Size, symbols
+from thalweg._devices.gpu.arithmetic import register_type
 from thalweg._devices.gpu.c_text import Function
 from thalweg._devices.gpu.nests import typical
 from thalweg._devices.gpu.points import Point, finish
@@ -64,7 +65,11 @@ def is_long_scatter(code: Kernel) -> bool:
     first = code.stores[0].target
     if first.offset is None or typical(kernel.volume(code.serial)) < _LONG_SCATTER:
         return False
-    for target in (store.target for store in code.stores):
+    targets = [store.target for store in code.stores]
+    written = {target.buffer for target in targets}
+    if any(load.buffer in written and load not in targets for load in code.loads):
+        return False
+    for target in targets:
         if target.offset is not first.offset or symbols(target.index) & code.serial:
             return False
     parts = kernel.walk(kernel.children(first))
@@ -82,9 +87,32 @@ def scatter_in_order(code: Kernel, origin: Point, position: Size, keys: str, ord
         first, column = f.unflatten(position, [count, width])
         at = f.index(first)
         key = f.let("u64", f"{keys}[{order}[{at}]]")
-        with f.when(f"({at} == 0 || {keys}[{order}[{at} - 1]] != {key})"):
-            (point,) = origin.at(free, column)
-            with f.loop(first, count) as turn:
-                which = f.axis(f"{order}[{f.index(turn)}]", count)
-                f.do(f"if ({keys}[{f.index(which)}] != {key}) break;")
-                finish(code, point.at(serial, which))
+        with f.when(f"({at} == 0 || {keys}[{order}[{at} - 1]] != {key})", f"{key} != ~(u64)0"):
+            low, high = f.variable("idx", f"{at} + 1"), f.variable("idx", f.index(count))
+            with f.block(f"while ({low} < {high})"):
+                middle = f.let("idx", f"{low} + ({high} - {low}) / 2")
+                f.do(f"if ({keys}[{order}[{middle}]] == {key}) {low} = {middle} + 1;")
+                f.do(f"else {high} = {middle};")
+            (column_point,) = origin.at(free, column)
+
+            def point_at(turn: Size) -> Point:
+                return column_point.at(serial, f.axis(f"{order}[{f.index(turn)}]", count))[0]
+
+            _update_in_registers(code, point_at, first, f.axis(low, count + 1))
+
+
+def _update_in_registers(
+    code: Kernel, point_at: Callable[[Size], Point], start: Size, stop: Size
+) -> None:
+    """Waiting for memory after each update would make a long run many times as slow."""
+    first = point_at(start)
+    f, targets = first.function, [store.target for store in code.stores]
+    totals = [f.variable(register_type(target.dtype), first[target]) for target in targets]
+    with f.loop(start, stop, unroll=8) as turn:
+        point = point_at(turn)
+        for target, total in zip(targets, totals, strict=True):
+            point.values[target] = f.variable(register_type(target.dtype), total)
+        for total, value in zip(totals, [point[x.value] for x in code.stores], strict=True):
+            f.do(f"{total} = {value};")
+    first.values |= dict(zip(targets, totals, strict=True))
+    finish(Kernel((), tuple(Store(target, target) for target in targets)), [first])
