@@ -215,6 +215,22 @@ def test_a_variable_from_elsewhere_is_copied_once_each_way():
     assert variable.numpy().tolist() == [2, 4]
 
 
+@pytest.mark.parametrize("device", [None, "GPU:1"])
+def test_eager_updates_leave_a_large_variable_on_its_device(device):
+    table, expected = tf.Variable(tf.constant(LARGE).gpu(1)), LARGE.copy()
+    rows = tf.IndexedSlices(tf.ones([3, 512]), tf.constant([7, 9, 7]))
+    with counting() as counts, tf.device(device):
+        table.scatter_add(rows)
+        table.scatter_nd_update([[0, 1]], [5.0])
+    assert not counts["downloads"] and counts["bytes_uploaded"] < 10_000
+    assert place(table.value()) == "GPU:1"
+    with pytest.raises(tf.errors.InvalidArgumentError, match="512"), tf.device(device):
+        table.scatter_nd_update([[512, 1]], [5.0])
+    np.add.at(expected, [7, 9, 7], 1)
+    expected[0, 1] = 5
+    assert_close(table, expected)
+
+
 def test_a_variable_passed_twice_is_one():
     @tf.function
     def step(first, second):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from thalweg._core.context import Context, eagerly, entered, state
+from thalweg._core.context import Context, eagerly, entered, placed_on, state
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import OpError, ResourceExhaustedError, locate
 from thalweg._core.graph import Graph, out_of_scope, subgraphs
@@ -48,6 +48,10 @@ class EagerContext(Context):
                 return [_moved(inputs[0])]
             if is_compiled and (is_placed or (elements >= SMALL and self._may_compile)):
                 return _run_large(op, inputs, attrs)
+            is_update = op.kind == "composite" and op.stateful == "writes" and self._may_compile
+            if is_update and (device := placement.for_update(inputs[0])):
+                with placed_on(device):
+                    return _run_large(op, inputs, attrs)
             if op.kind == "primitive":
                 return [_run_primitive(op, inputs, attrs, shared)]
             if is_placed and op.kind == "host":

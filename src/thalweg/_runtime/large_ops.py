@@ -12,12 +12,14 @@ from thalweg._compiler.blocks import Builder, Step
 from thalweg._core import settings
 from thalweg._core.cache import BoundedCache
 from thalweg._core.context import entered, state
+from thalweg._core.dtypes import resource
 from thalweg._core.errors import NotStatic, OpError
 from thalweg._core.graph import Graph
 from thalweg._core.registry import Op, apply, raw
 from thalweg._core.resident import DeviceTensor
 from thalweg._core.sizes import UNKNOWN, product
-from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, dims, rank, spec_of
+from thalweg._core.tensor import Spec, SymbolicTensor, Tensor, dims, rank, spec_of, unwrap
+from thalweg._ops.state import content
 from thalweg._runtime import placement
 from thalweg._runtime.executor import Executor
 
@@ -32,9 +34,9 @@ def run_compiled(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[T
     if settings.current().compile == "never" or op is raw.IdentityN:
         return None
     tensors = [value for value in inputs if isinstance(value, Tensor)]
-    kinds = ((x.dtype, rank(x)) if isinstance(x, Tensor) else x for x in inputs)
+    kinds = (_loose_spec(x) if isinstance(x, Tensor) else x for x in inputs)
     key = (op, *kinds, _described(attrs))
-    if not _is_on_device(tensors):
+    if op.stateful != "writes" and not _is_on_device(tensors):
         sized_key = (key, *map(dims, tensors))
         is_large = _is_large.get(sized_key)
         if is_large is None:
@@ -43,6 +45,14 @@ def run_compiled(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[T
             return None
     executor = _executors.get(key) or _executors.put(key, _single_node(op, inputs, attrs))
     return executor.run(tensors)
+
+
+def _loose_spec(tensor: Tensor) -> Spec:
+    """Only the dtype and the rank, which for a handle are those of its variable."""
+    if tensor.dtype is not resource:
+        return Spec(tensor.dtype, (UNKNOWN,) * rank(tensor))
+    value = Spec(content(tensor).dtype, (UNKNOWN,) * unwrap(tensor).held.ndim)
+    return Spec(resource, (), None, value)
 
 
 def _described(attrs: dict[str, Any]) -> tuple[Any, ...]:
@@ -85,8 +95,7 @@ def _single_node(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Execut
     graph = Graph(op.name)
     with graph.as_default():
         arguments = [
-            graph.add_parameter(Spec(x.dtype, (UNKNOWN,) * rank(x))) if isinstance(x, Tensor) else x
-            for x in inputs
+            graph.add_parameter(_loose_spec(x)) if isinstance(x, Tensor) else x for x in inputs
         ]
         graph.finish(apply(op, arguments, attrs))
     return Executor(graph, always_compile=True)

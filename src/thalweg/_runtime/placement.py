@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from thalweg._core import settings
 from thalweg._core.context import placed_on, state
-from thalweg._core.dtypes import DType
+from thalweg._core.dtypes import DType, resource
 from thalweg._core.errors import InvalidArgumentError, invalid
 from thalweg._core.graph import subgraphs
+from thalweg._core.quick import SMALL
 from thalweg._core.registry import Op, raw
-from thalweg._core.tensor import CPU_NAME, EagerTensor, Tensor
+from thalweg._core.resident import Resident
+from thalweg._core.tensor import CPU_NAME, EagerTensor, Tensor, unwrap
+from thalweg._ops.state import content
 
 if TYPE_CHECKING:
     from thalweg._devices.hosted import Hosted
@@ -51,6 +54,20 @@ def name_of(request: str | None) -> str:
 def is_insisted_on() -> bool:
     """Whether the program has asked for a device other than the CPU, so size does not matter."""
     return state.device is not None and remote(state.device) is not None
+
+
+def for_update(handle: Tensor) -> str | None:
+    """The device for an eager update of a variable, unless that is left to NumPy.
+
+    Changing a few rows of a large table must not bring all of it to the host.
+    """
+    if handle.dtype is not resource or not is_portable(content(handle).dtype):
+        return None
+    if state.device is not None:
+        return state.device if is_insisted_on() else None
+    array = unwrap(handle).held
+    is_large = isinstance(array, Resident) and array.size >= SMALL
+    return array.home.name.rpartition("device:")[2] if is_large else None
 
 
 def _copy_on(name: str, tensor: Tensor) -> Tensor:
