@@ -91,3 +91,10 @@ def test_the_short_way_through_matmul_agrees_with_the_long_one():
     for wrong in (b, a[0], 2.0):
         with pytest.raises(tf.errors.InvalidArgumentError):
             tf.matmul(b, wrong)
+
+
+def test_a_very_large_random_draw_is_compiled():
+    with counting() as counts:
+        numbers = tf.random.stateless_uniform([1 << 23], [1, 2])
+    assert counts["device_calls"] == 1
+    assert np.array_equal(numbers[:100], tf.random.stateless_uniform([100], [1, 2]))

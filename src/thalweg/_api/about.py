@@ -8,6 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from thalweg._api.exports import export, export_all, export_function
+from thalweg._devices import catalog
 from thalweg._ops.recurrent import VENDOR_BUILD
 
 _LOGGER = logging.getLogger("tensorflow")
@@ -45,8 +46,15 @@ def get_build_info() -> dict[str, Any]:
     }
 
 
-for _name in ("cuda", "gpu_support", "rocm"):
-    export_function(lambda: False, f"test.is_built_with_{_name}")
+def _has_devices(plugin: str) -> bool:
+    return any(entry.name == plugin and entry.devices for entry in catalog.entries())
+
+
+export_function(lambda: _has_devices("cuda"), "test.is_built_with_cuda")
+export_function(lambda: _has_devices("rocm"), "test.is_built_with_rocm")
+export_function(
+    lambda: _has_devices("cuda") or _has_devices("rocm"), "test.is_built_with_gpu_support"
+)
 
 
 @export("test.is_built_with_xla")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ from thalweg._core.tensor import Array, EagerTensor, SymbolicTensor, Tensor
 from thalweg._ops.control import call
 from thalweg._runtime import placement
 from thalweg._runtime.recipes import run_by_recipe
+
+# Each shape needs code of its own, which only so many elements repay.
+_MANY = 1 << 23
 
 
 class EagerContext(Context):
@@ -46,7 +50,8 @@ class EagerContext(Context):
             is_compiled = op.is_pure or op.decomposition_rule is not None
             if is_placed and op is raw.Identity:
                 return [_moved(inputs[0])]
-            if is_compiled and (is_placed or (elements >= SMALL and self._may_compile)):
+            is_large = elements >= SMALL or _asks_for_many(op, inputs)
+            if is_compiled and (is_placed or (is_large and self._may_compile)):
                 return _run_large(op, inputs, attrs)
             is_update = op.kind == "composite" and op.stateful == "writes" and self._may_compile
             if is_update and (device := placement.for_update(inputs[0])):
@@ -109,6 +114,15 @@ def _run_on_host(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[T
     if placement.is_computation(op, inputs, outputs, attrs):
         placement.note_fallback()
     return outputs
+
+
+def _asks_for_many(op: Op, inputs: Sequence[Any]) -> bool:
+    """Whether an op with small inputs, such as a random draw, is to make a very large result."""
+    if "shape" not in op.static or op.many is not None:
+        return False
+    shape = inputs[op.parameters.index("shape")]
+    is_plain = isinstance(shape, tuple) and all(type(size) is int for size in shape)
+    return is_plain and math.prod(shape) >= _MANY
 
 
 def _run_large(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:

@@ -13,7 +13,7 @@ from typing import Any
 from thalweg._core import dtypes
 from thalweg._core.errors import UnimplementedError
 from thalweg._core.symbolic import evaluate
-from thalweg._devices.cuda.convolution import Convolution
+from thalweg._devices.cuda.convolution import Convolution, margins, steps
 from thalweg._devices.cuda.dnn_names import CONSTANTS, FUNCTIONS
 from thalweg._devices.gpu.device import Call
 from thalweg._devices.gpu.driver import DrivenGpu, DrivenStream, address
@@ -136,28 +136,18 @@ class Dnn:
 
     def _geometry(self, convolution: Convolution, shapes: Sequence[Shape]) -> _Descriptor:
         attrs = convolution.attrs
-        strides, dilations = (
-            (attrs.get(name) or [1] * 4)[1:-1] for name in ("strides", "dilations")
-        )
-        before, after = [0, 0], [0, 0]
-        if attrs["padding"] == "EXPLICIT":
-            before, after = attrs["explicit_paddings"][2:6:2], attrs["explicit_paddings"][3:6:2]
-        for axis in range(2) if attrs["padding"] == "SAME" else ():
-            length, window, count = (shape[axis + 1] for shape in shapes)
-            total = max(
-                (count - 1) * strides[axis] + (window - 1) * dilations[axis] + 1 - length, 0
-            )
-            before[axis], after[axis] = total // 2, total - total // 2
+        padding = margins(attrs, shapes[0], shapes[1][1:])
+        assert padding is not None
         return _Descriptor(
             self._library,
             "CONVOLUTION",
             CONVOLUTION_COMP_TYPE=("DATA_TYPE", _named("DATA_FLOAT")),
             CONVOLUTION_CONV_MODE=("CONVOLUTION_MODE", _named("CROSS_CORRELATION")),
             CONVOLUTION_SPATIAL_DIMS=("INT64", 2),
-            CONVOLUTION_PRE_PADDINGS=("INT64", *before),
-            CONVOLUTION_POST_PADDINGS=("INT64", *after),
-            CONVOLUTION_DILATIONS=("INT64", *dilations),
-            CONVOLUTION_FILTER_STRIDES=("INT64", *strides),
+            CONVOLUTION_PRE_PADDINGS=("INT64", *padding),
+            CONVOLUTION_POST_PADDINGS=("INT64", *padding),
+            CONVOLUTION_DILATIONS=("INT64", *steps(attrs, "dilations")),
+            CONVOLUTION_FILTER_STRIDES=("INT64", *steps(attrs, "strides")),
         )
 
     def _graph(self, convolution: Convolution, shapes: Sequence[Shape]) -> _Descriptor:
