@@ -218,11 +218,17 @@ def test_a_driver_that_cannot_start_is_the_reason_given(vendor):
         vendor.plugin.devices()
 
 
-@pytest.mark.parametrize("name", ["strided", "dilated", "uneven_padding", "unknown_batch"])
+@pytest.mark.parametrize("name", ["dilated", "unknown_batch", "wide"])
 def test_convolutions_and_their_gradients_reach_cudnn(name, nvidia, monkeypatch):
     device = plug_in(nvidia.plugin.devices()[1], monkeypatch)
     run_unchecked(f"convolution/Conv2D.{name}/float32", device)
     assert nvidia.dnn.calls["Execute"] >= 3
+
+
+def test_uneven_padding_is_left_to_generated_kernels(nvidia, monkeypatch):
+    device = plug_in(nvidia.plugin.devices()[1], monkeypatch)
+    run_unchecked("convolution/Conv2D.uneven_padding/float32", device)
+    assert nvidia.driver.calls["LaunchKernel"] >= 3 and not nvidia.dnn.calls["Execute"]
 
 
 def test_an_old_driver_or_card_is_the_reason_given(nvidia):

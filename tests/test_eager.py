@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_close, random
+from helpers import assert_close, counting, random
 
 import thalweg as tf
 
