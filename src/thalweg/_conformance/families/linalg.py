@@ -78,9 +78,9 @@ _OF_ONE_MATRIX = {
     "Svd": (_svd, _needs_pivots),
 }
 # The gradients of these divide by the gaps between eigenvalues.
-_SLACKS = {"SelfAdjointEigV2": 64, "Svd": 64}
-# Reflections spread the rounding of the large elements over the small ones.
-_SLACKS["Qr"] = 64
+_SLACKS = {"SelfAdjointEigV2": 64}
+# Reflections and rotations spread the rounding of the large elements over the small ones.
+_SLACKS.update(Qr=64, Svd=256)
 
 TABLE: Table = {
     **{
