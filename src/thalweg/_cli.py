@@ -86,7 +86,7 @@ def _is_writable(path: str) -> bool:
 
 @contextmanager
 def _profiling(path: str) -> Iterator[None]:
-    from thalweg._ops.files import replacing
+    from thalweg._formats.files import replacing
     from thalweg._runtime import profiler
 
     # The program may change the current folder.

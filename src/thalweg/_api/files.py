@@ -12,7 +12,7 @@ from thalweg._api.exports import export
 from thalweg._core import errors
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
-from thalweg._ops.files import accessing, local_path, matching_paths, replacing
+from thalweg._formats.files import accessing, local_path, matching_paths, replacing
 from thalweg._runtime.variables import Variable
 
 

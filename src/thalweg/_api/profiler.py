@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from thalweg._api.exports import export
 from thalweg._core.errors import AlreadyExistsError, UnavailableError, refuse
-from thalweg._ops.files import accessing, local_path, replacing
+from thalweg._formats.files import accessing, local_path, replacing
 from thalweg._runtime import profiler
 
 _logdir = ""

@@ -124,6 +124,11 @@ def invalid(reason: str) -> InvalidArgumentError:
     return InvalidArgumentError(None, None, reason)
 
 
+def damaged(place: str, reason: str) -> DataLossError:
+    """`place` names the file, and where in it the fault is."""
+    return DataLossError(None, None, f"{place} is damaged or cut short: {reason}")
+
+
 def wrong_type(reason: str) -> InvalidArgumentError:
     error = invalid(f"{reason}. Use tf.cast.")
     error._while_tracing = TypeError

@@ -14,7 +14,7 @@ from thalweg._data.element_files import read_elements, read_summary, writing
 from thalweg._data.sources import as_path
 from thalweg._data.stage import Count, Items, Run, Stage, dataset_op, expanded
 from thalweg._data.structure import flat_specs
-from thalweg._ops.files import local_path
+from thalweg._formats.files import local_path
 
 _SUFFIX = ".elements"
 Sink = AbstractContextManager[Callable[[Any], None]]

@@ -17,7 +17,7 @@ from thalweg._core.tensor import Tensor
 from thalweg._data.readers import CsvDataset
 from thalweg._data.sources import as_paths, from_tensor_slices
 from thalweg._data.stage import AUTOTUNE
-from thalweg._ops.files import matching_paths
+from thalweg._formats.files import matching_paths
 from thalweg._ops.text.csv import csv_rows
 from thalweg._ops.text.elements import elements, encoded, excerpt
 from thalweg._ops.text.lines import place

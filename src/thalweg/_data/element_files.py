@@ -21,7 +21,7 @@ from thalweg._core import dtypes
 from thalweg._core.errors import DataLossError, invalid
 from thalweg._core.tensor import EagerTensor
 from thalweg._data.stage import Element
-from thalweg._ops.files import accessing, replacing
+from thalweg._formats.files import accessing, replacing
 
 _SIGNATURE = b"Thalweg elements 1\n"
 # A record's shard, its length and its checksum.

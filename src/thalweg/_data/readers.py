@@ -17,8 +17,8 @@ from thalweg._data.dataset import DatasetV2
 from thalweg._data.interleaving import flat_map, interleave
 from thalweg._data.sources import as_paths, from_tensor_slices
 from thalweg._data.stage import Element, Items, Stage, at_least, attempt, dataset_op, expanded
+from thalweg._formats.files import local_path
 from thalweg._ops.arguments import require_choice
-from thalweg._ops.files import local_path
 from thalweg._ops.text.csv import FIELD_TYPES, FieldReader, csv_rows
 from thalweg._ops.text.elements import elements, scalar
 from thalweg._ops.text.lines import open_bytes, place, read_lines

@@ -22,7 +22,7 @@ from thalweg._data.iterator import Cursor
 from thalweg._data.sources import as_path
 from thalweg._data.stage import Items, Run, Stage, dataset_op, expanded
 from thalweg._data.structure import common_spec
-from thalweg._ops.files import local_path
+from thalweg._formats.files import local_path
 from thalweg._structures.ragged.spec import RaggedTensorSpec
 from thalweg._structures.sparse import SparseTensorSpec
 from thalweg._tracing.specs import TensorSpec, TypeSpec

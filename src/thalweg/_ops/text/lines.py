@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from thalweg._core.errors import DataLossError, invalid
+from thalweg._formats.files import accessing
 from thalweg._ops.arguments import require_choice
-from thalweg._ops.files import accessing
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _GZIP_MARK = b"\x1f\x8b\x08"

@@ -13,8 +13,8 @@ from thalweg._core.dtypes import DType, float64, string
 from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.tensor import Array, EagerTensor, Tensor, wrap
+from thalweg._formats.files import accessing
 from thalweg._ops.arguments import require_choice
-from thalweg._ops.files import accessing
 from thalweg._ops.text.elements import STRINGS, encoded, scalar
 
 _STREAMS = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")

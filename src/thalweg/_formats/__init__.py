@@ -1,0 +1,1 @@
+"""Files, and the layouts in which TensorFlow stores tensors, graphs and records."""

@@ -1,0 +1,164 @@
+"""What a file leaves unsaid about an op: how its inputs and outputs are grouped, and defaults."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from thalweg._core.dtypes import DType, as_dtype
+from thalweg._core.errors import invalid
+from thalweg._core.shapes import TensorShape
+from thalweg._formats.tensors import array_from, dtype_from, shape_from, shape_proto, tensor_proto
+
+Attrs = Mapping[str, Any]
+# A list of tensors is never this long, so a larger claim is refused before any work is done.
+MAX_LIST_LENGTH = 1 << 16
+_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
+
+
+class Argument(NamedTuple):
+    name: str
+    # An attribute's name, or a dtype's.
+    type: str
+    # The attribute that says how many tensors of that type there are.
+    number: str
+    is_reference: bool
+    is_list: bool
+
+    def length(self, attrs: Attrs) -> int:
+        if not self.number:
+            return len(attrs[self.type]) if self.is_list else 1
+        if not 0 <= attrs[self.number] <= MAX_LIST_LENGTH:
+            raise invalid(f"`{self.number}` must be from 0 to {MAX_LIST_LENGTH}.")
+        return attrs[self.number]
+
+    def dtypes(self, attrs: Attrs) -> list[DType]:
+        if self.is_list and not self.number:
+            return list(attrs[self.type])
+        return [as_dtype(attrs.get(self.type, self.type))] * self.length(attrs)
+
+
+class Signature:
+    """
+    Attributes:
+        kinds: Each attribute's type, such as "list(int)".
+        implied: The attributes that only give the types and numbers of inputs or outputs.
+    """
+
+    def __init__(self, line: str) -> None:
+        self.name, inputs, outputs, attributes = f"{line} ".split(" | ")
+        self.kinds: dict[str, str] = {}
+        self.defaults: dict[str, Any] = {}
+        for word in attributes.split():
+            declaration, _, default = word.partition("=")
+            name, kind = declaration.split(":")
+            self.kinds[name] = kind
+            if default:
+                self.defaults[name] = _default(json.loads(default), kind)
+        self.inputs = [self._argument(word) for word in inputs.split()]
+        self.outputs = [self._argument(word) for word in outputs.split()]
+        arguments = self.inputs + self.outputs
+        self.implied = {name for arg in arguments for name in (arg.type, arg.number)}
+
+    def _argument(self, word: str) -> Argument:
+        name, text = word.split(":")
+        number, _, kind = text.removeprefix("&").rpartition("*")
+        is_list = bool(number) or self.kinds.get(kind) == "list(type)"
+        return Argument(name, kind, number, text[0] == "&", is_list)
+
+    def attrs_of(self, node: Any) -> dict[str, Any]:
+        """A NodeDef's attributes as Python values, with the defaults."""
+        attrs = dict(self.defaults)
+        for name, value in node.attr.items():
+            if name in self.kinds:
+                attrs[name] = attr_from(value, self.kinds[name])
+        if len(attrs) < len(self.kinds):
+            raise invalid(f"it lacks the attributes {sorted(self.kinds.keys() - attrs.keys())}.")
+        return attrs
+
+    def grouped(self, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
+        """One entry for each argument, which is a list if the argument is."""
+        groups, start = [], 0
+        lengths = [argument.length(attrs) for argument in self.inputs]
+        if sum(lengths) != len(inputs):
+            raise invalid(f"it has {len(inputs)} inputs, but should have {sum(lengths)}.")
+        for argument, length in zip(self.inputs, lengths, strict=True):
+            groups.append(list(inputs[start : start + length]) if argument.is_list else inputs[start])
+            start += length
+        return groups
+
+    def output_dtypes(self, attrs: Attrs) -> list[DType]:
+        return [dtype for argument in self.outputs for dtype in argument.dtypes(attrs)]
+
+
+@cache
+def _lines() -> dict[str, str]:
+    lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
+    return {line.partition(" ")[0]: line for line in lines if line[0] != "#"}
+
+
+@cache
+def _parsed(line: str) -> Signature:
+    return Signature(line)
+
+
+def signature_of(op_name: str) -> Signature | None:
+    return _parsed(_lines()[op_name]) if op_name in _lines() else None
+
+
+def _element_kind(kind: str) -> str:
+    return kind.removeprefix("list(").removesuffix(")")
+
+
+def _default(value: Any, kind: str) -> Any:
+    if kind.startswith("list"):
+        return tuple(_default(item, _element_kind(kind)) for item in value)
+    if kind == "shape":
+        return TensorShape(value and [None if size < 0 else size for size in value])
+    if kind == "type":
+        return _type(value)
+    return value.encode() if kind == "string" else value
+
+
+def _type(number: int) -> DType | None:
+    return dtype_from(number) if number else None
+
+
+_READERS: dict[str, Any] = {
+    "type": _type,
+    "shape": shape_from,
+    "tensor": array_from,
+    "func": lambda function: function.name,
+}
+
+
+def attr_from(proto: Any, kind: str) -> Any:
+    """An AttrValue's value. A list is a tuple, and a function is its name."""
+    element = _element_kind(kind)
+    field, read = _FIELDS.get(element, element), _READERS.get(element)
+    if element != kind:
+        items = getattr(proto.list, field)
+        return tuple(map(read, items) if read else items)
+    return read(getattr(proto, field)) if read else getattr(proto, field)
+
+
+_WRITERS: dict[str, Any] = {
+    "string": lambda text: text.encode() if isinstance(text, str) else text,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "type": lambda dtype: as_dtype(dtype)._enum,
+    "shape": shape_proto,
+    "tensor": lambda array: tensor_proto(array, as_dtype(array.dtype)),
+    "func": lambda name: {"name": name},
+}
+
+
+def attr_fields(value: Any, kind: str) -> dict[str, Any]:
+    """The arguments that make an AttrValue of this value."""
+    element = _element_kind(kind)
+    field, write = _FIELDS.get(element, element), _WRITERS[element]
+    return {"list": {field: list(map(write, value))}} if element != kind else {field: write(value)}

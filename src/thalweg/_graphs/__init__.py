@@ -1,0 +1,1 @@
+"""TensorFlow's stored graphs: reading, writing, and running them in sessions."""

@@ -1,0 +1,1 @@
+"""SavedModels: objects, their functions and their variables, in a folder."""
