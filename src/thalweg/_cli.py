@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 from thalweg._bridges.importer import install
 
@@ -77,7 +78,32 @@ def _parser() -> argparse.ArgumentParser:
         "--jobs", metavar="N", type=_count, default=1, help="run in N processes"
     )
     conformance.set_defaults(action=partial(_conformance, conformance))
+    _add_model_commands(commands)
     return parser
+
+
+def _add_model_commands(commands: Any) -> None:
+    inspect = commands.add_parser(
+        "inspect", help="list the signatures, variables and ops of a model, graph or checkpoint"
+    )
+    inspect.add_argument(
+        "path", metavar="PATH", help="a SavedModel, a .pb, .pbtxt or .meta file, or a checkpoint"
+    )
+    inspect.add_argument("--svg", metavar="FILE", help="draw a signature, or the graph, in FILE")
+    inspect.set_defaults(action=_inspect)
+
+    predict = commands.add_parser("predict", help="run a SavedModel's signature on NumPy files")
+    predict.add_argument("model", metavar="MODEL", help="a SavedModel's folder")
+    predict.add_argument(
+        "inputs", metavar="INPUT", nargs="*", help="FILE.npy, NAME=FILE.npy or FILE.npz"
+    )
+    predict.add_argument("-o", "--output", metavar="FILE", help="write a .npz or .npy file")
+    predict.set_defaults(action=_predict)
+    for command in (inspect, predict):
+        command.add_argument("--signature", metavar="NAME", help="by default, serving_default")
+        command.add_argument(
+            "--tags", type=lambda text: text.split(","), help="those of one graph, with commas"
+        )
 
 
 def _is_writable(path: str) -> bool:
@@ -120,14 +146,39 @@ def _run(run: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
             runpy.run_path(target, run_name="__main__")
 
 
-def _devices(arguments: argparse.Namespace) -> None:
+@contextmanager
+def _without_traceback() -> Iterator[None]:
     from thalweg._core.errors import OpError
-    from thalweg._runtime.inventory import inventory
 
     try:
+        yield
+    except (OpError, OSError, ValueError, RuntimeError) as error:
+        sys.exit(str(error))
+
+
+def _devices(arguments: argparse.Namespace) -> None:
+    from thalweg._runtime.inventory import inventory
+
+    with _without_traceback():
         print(inventory())
-    except OpError as error:
-        sys.exit(error.message)
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from thalweg._commands.inspection import Inspection
+
+    with _without_traceback():
+        inspection = Inspection(arguments.path, arguments.tags)
+        print("\n".join(inspection.lines))
+        if arguments.svg is not None:
+            inspection.draw(arguments.signature, arguments.svg)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from thalweg._commands.prediction import predict
+
+    with _without_traceback():
+        given = arguments.signature, arguments.tags, arguments.output
+        predict(arguments.model, arguments.inputs, *given)
 
 
 def _conformance(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

@@ -6,13 +6,10 @@ from typing import Any
 
 from thalweg._api.exports import EXPORTS, export
 from thalweg._core import dtypes, nest
-from thalweg._core.context import state
 from thalweg._core.convert import convert
-from thalweg._core.errors import invalid, refuse
-from thalweg._core.graph import Graph
+from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
-from thalweg._core.shapes import Dimension, TensorShape, as_dims
-from thalweg._core.tensor import Spec, Tensor
+from thalweg._core.shapes import Dimension, TensorShape
 from thalweg._tracing import control_flow
 
 export("compat.v1.Dimension")(Dimension)
@@ -35,37 +32,9 @@ def dimension_at_index(shape: TensorShape, index: int) -> Dimension:
     return Dimension(shape[index])
 
 
-@export("compat.v1.reset_default_graph")
-def reset_default_graph() -> None:
-    """Eager execution keeps nothing in a default graph, so there is nothing to drop."""
-    if isinstance(state.context, Graph):
-        raise AssertionError("tf.reset_default_graph() cannot clear a graph that is being traced.")
-
-
-@export("compat.v1.enable_eager_execution")
-def enable_eager_execution(
-    config: Any = None, device_policy: Any = None, execution_mode: Any = None
-) -> None:
-    """It is always on."""
-    refuse(
-        "tf.compat.v1.enable_eager_execution",
-        config=config,
-        device_policy=device_policy,
-        execution_mode=execution_mode,
-    )
-
-
 @export("compat.v1.set_random_seed", "compat.v1.random.set_random_seed")
 def set_random_seed(seed: int | None) -> None:
     EXPORTS["random.set_seed"](seed)
-
-
-@export("compat.v1.placeholder")
-def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
-    graph = state.context
-    if not isinstance(graph, Graph):
-        raise RuntimeError("tf.placeholder() is not compatible with eager execution.")
-    return graph.add_parameter(Spec(dtypes.as_dtype(dtype), as_dims(shape)))
 
 
 @export("compat.v1.assign")

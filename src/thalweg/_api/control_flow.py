@@ -8,6 +8,7 @@ from typing import Any
 
 from thalweg._api.exports import export, export_all
 from thalweg._core import dtypes
+from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._tracing import control_flow
@@ -62,24 +63,30 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: A
     return _first_that_holds([(raw.Equal(index, at), table[at]) for at in sorted(table)], fallback)
 
 
-# Effects always run, and in program order, so none of the following has anything to add.
+# Only a `tf.Graph` needs these. Elsewhere effects always run, and in program order.
 
 
 @export("control_dependencies")
 def control_dependencies(control_inputs: Any) -> Any:
-    return contextlib.nullcontext()
+    graph: Any = state.context
+    return graph.control_dependencies(control_inputs) if graph.is_open else contextlib.nullcontext()
 
 
 @export("no_op")
-def no_op(name: Any = None) -> None:
-    return None
+def no_op(name: Any = None) -> Any:
+    return group(name=name)
 
 
 @export("group")
-def group(*inputs: Any, name: Any = None) -> None:
-    return None
+def group(*inputs: Any, name: Any = None) -> Any:
+    graph: Any = state.context
+    return graph.group(inputs, name) if graph.is_open else None
 
 
 @export("tuple")
 def as_tuple(tensors: Any, control_inputs: Any = None, name: Any = None) -> list[Any]:
-    return list(map(as_value, tensors))
+    values = list(map(as_value, tensors))
+    if not state.context.is_open:
+        return values
+    with control_dependencies([*values, *(control_inputs or ())]):
+        return [value if value is None else raw.Identity(value) for value in values]

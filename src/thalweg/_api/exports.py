@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 import thalweg._runtime  # noqa: F401
+from thalweg._core.context import state
 from thalweg._core.errors import NotDense
 from thalweg._core.registry import Op
 
@@ -35,6 +36,8 @@ def _overloadable(value: Any, paths: tuple[str, ...]) -> Any:
         if quick and not kwargs and 0 < len(args) < 3 and (result := quick(*args)) is not None:
             return result
         try:
+            if state.context.is_open:
+                return state.context.build(value, args, kwargs)  # type: ignore[attr-defined]
             return value(*args, **kwargs)
         except NotDense:
             for candidate in (each for path in paths for each in OVERLOADS.get(path, ())):

@@ -37,7 +37,6 @@ _PYTHON_VALUES = int | float | complex | str | bytes | list | tuple  # type: ign
 export_all(
     {
         "GradientTape": GradientTape,
-        "Graph": Graph,
         "IndexedSlices": IndexedSlices,
         "IndexedSlicesSpec": IndexedSlicesSpec,
         "Module": Module,
@@ -62,8 +61,8 @@ export_all(
         "variable_creator_scope": variables.variable_creator_scope,
         "types.experimental.Callable": Callable,
         "types.experimental.ConcreteFunction": function.ConcreteFunction,
-        "types.experimental.GenericFunction": function.Function,
-        "types.experimental.PolymorphicFunction": function.Function,
+        "types.experimental.GenericFunction": function.Function | function.BoundFunction,
+        "types.experimental.PolymorphicFunction": function.Function | function.BoundFunction,
         "types.experimental.TensorLike": TensorLike | np.ndarray | np.generic | _PYTHON_VALUES,
     }
 )
@@ -76,7 +75,16 @@ def executing_eagerly() -> bool:
 
 @export("inside_function")
 def inside_function() -> bool:
-    return isinstance(context.state.context, Graph)
+    return isinstance(context.state.context, Graph) and not context.state.context.is_open
+
+
+def _as_graph_def(graph: Graph, from_version: Any = None, add_shapes: bool = False) -> Any:
+    from thalweg._graphs.graph_defs import as_graph_def
+
+    return as_graph_def(graph, from_version, add_shapes)
+
+
+Graph.as_graph_def = _as_graph_def
 
 
 @export("is_tensor")

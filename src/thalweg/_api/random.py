@@ -136,9 +136,7 @@ def _shuffled(value: Tensor, stream: Stream) -> Tensor:
 @export("random.shuffle")
 def shuffle(value: Any, seed: Any = None, name: Any = None) -> Tensor:
     rows = convert(value)
-    # Every row but the last takes one word, and a block has four.
-    blocks = (seeds.count_of(raw.Shape(rows)[:1]) + 2) // 4
-    return _shuffled(rows, seeds.reserve(blocks, seed, shuffle))
+    return _shuffled(rows, seeds.reserve(seeds.blocks_to_shuffle(rows), seed, shuffle))
 
 
 @export("random.experimental.stateless_shuffle")

@@ -87,12 +87,12 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
             return [None if g is None else convert(g) for g in kept]
 
         reached = [*compress(inputs, is_tensor), *(variable.handle for variable in variables)]
-        return _with_gradient(result, reached, gradient)
+        return with_gradient(result, reached, gradient)
 
     return decorated
 
 
-def _with_gradient(
+def with_gradient(
     result: Any, reached: list[Tensor], gradient: Callable[[list[Tensor]], list[Gradient]]
 ) -> Any:
     """`result`, whose gradient goes to the tensors in `reached` and nowhere else."""
@@ -144,7 +144,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 again = _tensors_of(f(*args, **kwargs))
             return tape.gradients(again, seeds, sources)
 
-        return _with_gradient(result, sources, gradient)
+        return with_gradient(result, sources, gradient)
 
     return recomputing
 

@@ -21,7 +21,6 @@ _CUSTOM_LOOP = "Train with Keras's `fit`, or with tf.GradientTape and a Keras op
 _PREPROCESSING = "Use Keras's preprocessing layers, or keras.utils.FeatureSpace."
 _ONE_DEVICE = "Leave the TPU set-up out, and use tf.distribute.get_strategy()."
 _CONVERTER = "Save the model with `model.save`, and convert that file with TensorFlow's converter."
-_FUNCTION = "Ops run eagerly: call them directly, or inside a tf.function."
 _LAYERS = "Keep state in a tf.Variable, a tf.Module or a Keras layer."
 _OTHER_FORMAT = "Convert the file to PNG, JPEG or WebP."
 # What to use in place of the names that start like this. The longest match counts.
@@ -44,11 +43,7 @@ _ALTERNATIVES = {
     "compat.v1.losses": "Use keras.losses.",
     "compat.v1.metrics": "Use keras.metrics.",
     "compat.v1.layers": "Use keras.layers.",
-    "compat.v1.Session": _FUNCTION,
-    "compat.v1.InteractiveSession": _FUNCTION,
-    "compat.v1.disable_": _FUNCTION,
-    "compat.v1.get_variable": _LAYERS,
-    "compat.v1.global_variables": _LAYERS,
+    "compat.v1.get_variable_scope": _LAYERS,
     "compat.v1.variable_scope": _LAYERS,
 }
 _VERSION_1_NAMESPACES = "data estimator feature_column io layers lite losses metrics tpu train"

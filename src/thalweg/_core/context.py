@@ -24,6 +24,8 @@ class Context:
     allows_shortcuts = False
     # Whether only shapes are wanted, so that a dimension may stay unknown.
     is_abstract = False
+    # Whether this is a `tf.Graph`, of which a session runs only what is fetched.
+    is_open = False
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         raise NotImplementedError

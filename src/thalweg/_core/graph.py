@@ -103,6 +103,9 @@ def replay_node(node: Node, values: Values) -> None:
 class Graph(Context):
     """Nodes in program order. Tensors from outside are captured, and become further inputs."""
 
+    # `_api/framework.py` supplies this.
+    as_graph_def: Any
+
     def __init__(self, name: str = "graph", parent: Context | None = None) -> None:
         self.name = name
         self.parent: Context | None = parent or state.context
@@ -153,8 +156,13 @@ class Graph(Context):
 
     def constant(self, array: Array, dtype: DType) -> Tensor:
         attrs = {"value": array, "dtype": dtype}
-        self.nodes.append(Node(self, raw.Const, (), attrs, [Spec(dtype, array.shape, array)]))
-        return self.nodes[-1].outputs[0]
+        return self.append(raw.Const, (), attrs, [Spec(dtype, array.shape, array)]).outputs[0]
+
+    def append(
+        self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], specs: Sequence[Spec]
+    ) -> Node:
+        self.nodes.append(Node(self, op, inputs, attrs, specs))
+        return self.nodes[-1]
 
     def capture(self, tensor: Tensor) -> Tensor:
         """The tensor of this graph that stands for `tensor`."""
@@ -165,12 +173,15 @@ class Graph(Context):
                 return tensor
             if not self._is_inside(tensor.graph):
                 raise out_of_scope(tensor)
-        elif isinstance(tensor, EagerTensor) and tensor.dtype in _WITHOUT_GRADIENT:
+        elif isinstance(tensor, EagerTensor) and self._is_inlined(tensor):
             return self.constant(tensor._value, tensor.dtype)
         self.captured.append(tensor)
         value = tensor._value if isinstance(tensor, SymbolicTensor) else None
         self._stand_ins[id(tensor)] = self.placeholder(spec_of(tensor)._replace(value=value))
         return self._stand_ins[id(tensor)]
+
+    def _is_inlined(self, tensor: EagerTensor) -> bool:
+        return tensor.dtype in _WITHOUT_GRADIENT and tensor._asset is None
 
     def _is_inside(self, other: Graph) -> bool:
         parent = self.parent
@@ -183,8 +194,7 @@ class Graph(Context):
         except InvalidArgumentError as error:
             locate(error, op.name, state.source or user_source())
             raise error._while_tracing(error.message) from None
-        self.nodes.append(Node(self, op, tensors, attrs, specs))
-        return list(self.nodes[-1].outputs)
+        return list(self.append(op, tensors, attrs, specs).outputs)
 
     def finish(self, outputs: Sequence[Tensor]) -> None:
         self.outputs = [self.capture(tensor) for tensor in outputs]

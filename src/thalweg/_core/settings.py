@@ -31,9 +31,10 @@ class Settings(NamedTuple):
     compile: str
     device: str
     disable: frozenset[str]
+    allow_writes: bool
 
 
-def _checked(compile: str, device: str, disable: Iterable[str]) -> Settings:
+def _checked(compile: str, device: str, disable: Iterable[str], allow_writes: bool) -> Settings:
     passes = frozenset([disable] if isinstance(disable, str) else disable)
     choices: list[tuple[str, str, tuple[str, ...]]] = [("compile", compile, MODES)]
     if name := _DEVICE_NAME.fullmatch(device):
@@ -43,13 +44,14 @@ def _checked(compile: str, device: str, disable: Iterable[str]) -> Settings:
     for option, value, allowed in [*choices, *(("disable", each, PASSES) for each in passes)]:
         if value not in allowed:
             raise ValueError(f"`{option}` cannot be {value!r}. Choose from: {', '.join(allowed)}.")
-    return Settings(compile, device, passes)
+    return Settings(compile, device, passes, allow_writes)
 
 
 _current = _checked(
     os.environ.get("THALWEG_COMPILE", "auto"),
     os.environ.get("THALWEG_DEVICE", "auto"),
     os.environ.get("THALWEG_DISABLE", "").replace(",", " ").split(),
+    os.environ.get("THALWEG_ALLOW_WRITES") == "1",
 )
 counters: Counter[str] = Counter()
 
@@ -68,7 +70,11 @@ def current() -> Settings:
 
 @contextmanager
 def options(
-    *, compile: str | None = None, device: str | None = None, disable: Iterable[str] | None = None
+    *,
+    compile: str | None = None,
+    device: str | None = None,
+    disable: Iterable[str] | None = None,
+    allow_writes: bool | None = None,
 ) -> Iterator[None]:
     """Changes how functions run, for the whole process, until the block ends.
 
@@ -77,11 +83,13 @@ def options(
         device: Where ops run that ask for no device: "auto", a name such as "GPU:0", "cpu", or
             "reference" to run the CPU's kernels in NumPy.
         disable: Names of compiler passes to switch off.
+        allow_writes: Whether a graph that was loaded from a file may write files.
     """
     global _current
     saved = _current
     passes = saved.disable if disable is None else disable
-    _current = _checked(compile or saved.compile, device or saved.device, passes)
+    writes = saved.allow_writes if allow_writes is None else bool(allow_writes)
+    _current = _checked(compile or saved.compile, device or saved.device, passes, writes)
     try:
         yield
     finally:

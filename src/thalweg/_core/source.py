@@ -7,16 +7,19 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARIES = frozenset({"thalweg", "keras", "optree", "contextlib", "runpy"})
+_LIBRARIES = frozenset({"thalweg", "keras", "optree", "contextlib", "functools", "runpy"})
 
 
 class Source(NamedTuple):
     file: str
     line: int
+    # The name of the node, if the op is from a loaded graph.
+    node: str = ""
 
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.line).strip()
-        return f'File "{self.file}", line {self.line}' + (f": {text}" if text else "")
+        place = f'File "{self.file}", line {self.line}' + (f": {text}" if text else "")
+        return f"{place}\n  in the loaded node {self.node!r}" if self.node else place
 
 
 def user_source() -> Source | None:

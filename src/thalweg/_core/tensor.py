@@ -124,6 +124,8 @@ class EagerTensor(Tensor):
 
     _value: Array
     _resident: Any = None
+    # If this is an asset's path, a graph captures it, so that a loaded model can replace it.
+    _asset: Any = None
     device = backing_device = CPU_NAME
     # `_runtime/placement.py` supplies these.
     cpu: Any

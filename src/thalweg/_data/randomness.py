@@ -68,7 +68,7 @@ def is_stream_position(tensor: Tensor) -> bool:
     if tensor.dtype is not dtypes.resource:
         return False
     storage = unwrap(tensor)
-    return isinstance(storage, _ElementPosition) or id(storage) in seeds._traced_positions
+    return isinstance(storage, _ElementPosition) or storage in seeds.traced_streams
 
 
 def element_positions(handle: Tensor, run: Run) -> Callable[[int], Tensor]:

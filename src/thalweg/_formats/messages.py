@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
 from thalweg._core.errors import ResourceExhaustedError, damaged
@@ -30,7 +30,7 @@ def _add_field(message: Any, number: str, name: str, kind: str, oneof: str = "")
         _add_field(entry, "2", "value", value)
         field.type_name = entry.name
     elif kind[0].isupper():
-        field.type_name = f".tensorflow.{kind}"
+        field.type_name = ".google.protobuf.Any" if kind == "Any" else f".tensorflow.{kind}"
     else:
         field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
     if oneof:
@@ -61,8 +61,10 @@ def _pool() -> Any:
         made[path] = (made[outer].nested_type if outer else file.message_type).add(name=name)
         for field in filter(None, body.split(",")):
             _add_field(made[path], *field.split())
-    pool = descriptor_pool.DescriptorPool()  # type: ignore[no-untyped-call]
-    pool.Add(file)  # type: ignore[no-untyped-call]
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
+    file.dependency.append(any_pb2.DESCRIPTOR.name)
+    pool.Add(file)
     return pool
 
 
@@ -79,7 +81,10 @@ def parse(kind: Any, data: bytes, place: str, *, as_text: bool = False) -> Any:
     """A message of the class `kind`. `place` says where the bytes are from, for an error."""
     try:
         if as_text:
-            return text_format.Parse(data.decode("utf-8-sig"), kind(), allow_unknown_field=True)
+            text = data.decode("utf-8-sig")
+            return text_format.Parse(
+                text, kind(), descriptor_pool=_pool(), allow_unknown_field=True
+            )
         return kind.FromString(data)
     except (DecodeError, text_format.ParseError, UnicodeError, RecursionError) as error:
         reason = f"it is not a whole {kind.__name__}, or is nested too deeply ({str(error)[:200]})."

@@ -60,6 +60,7 @@ class Signature:
                 self.defaults[name] = _default(json.loads(default), kind)
         self.inputs = [self._argument(word) for word in inputs.split()]
         self.outputs = [self._argument(word) for word in outputs.split()]
+        self.function_attributes = [name for name, kind in self.kinds.items() if "func" in kind]
         arguments = self.inputs + self.outputs
         self.implied = {name for arg in arguments for name in (arg.type, arg.number)}
 
@@ -86,7 +87,9 @@ class Signature:
         if sum(lengths) != len(inputs):
             raise invalid(f"it has {len(inputs)} inputs, but should have {sum(lengths)}.")
         for argument, length in zip(self.inputs, lengths, strict=True):
-            groups.append(list(inputs[start : start + length]) if argument.is_list else inputs[start])
+            groups.append(
+                list(inputs[start : start + length]) if argument.is_list else inputs[start]
+            )
             start += length
         return groups
 

@@ -84,7 +84,7 @@ def array_from(proto: Any, place: str = "A stored tensor") -> Array:
     dtype, shape = dtype_from(proto.dtype), shape_from(proto.tensor_shape, place)
     if not shape.is_fully_defined() or not dtype.is_numpy_compatible:
         raise damaged(place, f"a constant cannot have the shape {shape} and dtype {dtype.name}.")
-    sizes = shape.as_list()
+    sizes = list(shape)
     check_size(sizes, dtype, place)
     count, content = math.prod(sizes), proto.tensor_content
     if content:

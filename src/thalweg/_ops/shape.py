@@ -193,3 +193,13 @@ def squeeze(input: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
 
 for _op in (reshape, expand_dims, squeeze):
     _op.gradient(lambda call, g: [reshape_like(g, call.inputs[0])])
+
+
+@composite("PreventGradient")
+def prevent_gradient(input: Tensor, *, message: str = "") -> Tensor:
+    return input
+
+
+@prevent_gradient.gradient
+def _prevented_gradient(call: Call, g: Tensor) -> Any:
+    raise LookupError(f"Gradient explicitly disabled. Reason: {call.attrs['message']}")

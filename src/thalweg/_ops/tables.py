@@ -31,6 +31,8 @@ class Table:
         self.is_static = is_static
         self.is_ready = not is_static
         self.entries: dict[Hashable, Any] = {}
+        # The file that filled it, if one did, and how that was read.
+        self.source: tuple[bytes, dict[str, Any]] | None = None
         self.reserved = {each for tensor in reserved for each in _items(tensor, key, "keys")[0]}
 
     def keys_in(self, keys: Tensor) -> tuple[list[Any], Dims]:
@@ -47,6 +49,12 @@ class Table:
             expected = show((*shape, *(self.value.dims or ())))
             raise invalid(f"Expected shape {expected} for value, got {show(dims(values))}.")
         return zip(key_items, value_items, strict=True)
+
+    def tensors(self) -> tuple[Tensor, Tensor]:
+        """All the keys, and all the values."""
+        entries = self.entries.copy()
+        keys = _stacked(list(entries), self.key, (len(entries),))
+        return keys, _stacked(list(entries.values()), self.value, (len(entries),))
 
     def check_mutable(self) -> None:
         if self.is_static:
@@ -127,10 +135,7 @@ def size(table_handle: Tensor) -> Tensor:
 
 @host("LookupTableExportV2", own=_HANDLE, returns=("Tkeys", "Tvalues"), stateful="reads")
 def export(table_handle: Tensor, *, Tkeys: DType, Tvalues: DType) -> Any:
-    table = unwrap(table_handle)
-    entries = table.entries.copy()
-    keys = _stacked(list(entries), table.key, (len(entries),))
-    return keys, _stacked(list(entries.values()), table.value, (len(entries),))
+    return unwrap(table_handle).tensors()
 
 
 export.shape(lambda handle, Tkeys, Tvalues: [Spec(Tkeys, None), Spec(Tvalues, None)])
@@ -209,6 +214,8 @@ def initialize_from_file(
             raise invalid(f"{where}{error}") from None
         _add_once(entries, key, value, where)
     table.entries, table.is_ready = entries, True
+    columns = {"key_index": key_index, "value_index": value_index, "delimiter": delimiter}
+    table.source = name, columns | {"vocab_size": vocab_size, "offset": offset}
 
 
 def _cell(line: bytes, index: int, delimiter: bytes, dtype: DType) -> Any:

@@ -16,6 +16,7 @@ from thalweg._core.dtypes import int64, uint64
 from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.state import Storage
 from thalweg._runtime.variables import Variable
 
 _LIMIT = 2**31 - 1
@@ -31,13 +32,14 @@ class _Seeds:
         # Tracing has a source of its own, and so leaves the eager numbers as they are.
         self.traced_op_seeds = random.Random(None if seed is None else f"traced {seed}")
         # Eager calls of one kind that are given the same seed share a stream.
-        self.eager_positions: dict[Hashable, Variable] = {}
+        self.eager_streams: dict[Hashable, Stream] = {}
 
 
 _seeds = _Seeds(None)
 # Graphs whose ops must not repeat another graph's numbers.
 independent_graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
-_traced_positions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# The positions of the streams that graphs draw from, with their seeds. Zeros mean unseeded.
+traced_streams: weakref.WeakKeyDictionary[Storage, tuple[int, int]] = weakref.WeakKeyDictionary()
 
 
 def set_seed(seed: int | None) -> None:
@@ -45,7 +47,7 @@ def set_seed(seed: int | None) -> None:
     global _seeds
     _seeds = _Seeds(None if seed is None else int(seed))
     with eagerly():
-        for storage in list(_traced_positions.values()):
+        for storage in list(traced_streams):
             with storage.lock:
                 storage.array, storage.is_shared = np.zeros((), np.uint64), True
 
@@ -66,13 +68,39 @@ def seed_pair(op_seed: int | None) -> tuple[int, int]:
     return (0, _LIMIT) if pair == (0, 0) else pair
 
 
-def _new_position() -> Variable:
-    with eagerly():
-        return Variable(0, dtype=uint64, trainable=False, name="random_position")
+class Stream:
+    """A Philox stream, whose position is a variable."""
+
+    def __init__(self, pair: tuple[int, int]) -> None:
+        self._pair = pair
+        with eagerly():
+            self._position = Variable(0, dtype=uint64, trainable=False, name="random_position")
+
+    @classmethod
+    def of_node(
+        cls, pair: tuple[int, int] | None, stand_in: tuple[int, int] | None = None
+    ) -> Stream:
+        """The stream of a node in a graph. `stand_in` is used if it has no seeds."""
+        source = random.SystemRandom()
+        stream = cls(pair or stand_in or (source.getrandbits(63), source.getrandbits(63)))
+        traced_streams[stream._position._storage] = pair or (0, 0)
+        return stream
+
+    def take(self, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        """A key and counter for the next blocks."""
+        key, number = (np.array(seed % 2**64, np.uint64) for seed in self._pair)
+        counter = raw.Pack([self._position.value(), convert(number)])
+        self._position.assign_add(blocks)
+        return convert(key[None]), counter
 
 
 def count_of(shape: Any) -> Tensor:
     return raw.Prod(raw.Cast(convert(shape, hint=int64), DstT=uint64), 0)
+
+
+def blocks_to_shuffle(rows: Tensor) -> Tensor:
+    """Every row but the last takes one word, and a block has four."""
+    return (count_of(raw.Shape(rows)[:1]) + 2) // 4
 
 
 def draw(shape: Any, op_seed: int | None, kind: Hashable = None) -> tuple[Tensor, Tensor]:
@@ -81,13 +109,12 @@ def draw(shape: Any, op_seed: int | None, kind: Hashable = None) -> tuple[Tensor
 
 
 def reserve(blocks: Tensor, op_seed: int | None, kind: Hashable) -> tuple[Tensor, Tensor]:
-    """A key and counter for the next blocks of a stream, whose position is a variable."""
-    pair = key, stream = seed_pair(op_seed)
-    position = _new_position()
+    """A key and counter for the next blocks of an op's stream."""
+    pair = seed_pair(op_seed)
     if not state.context.is_eager:
-        _traced_positions[id(position._storage)] = position._storage
-    elif op_seed is not None:
-        position = _seeds.eager_positions.setdefault((pair, kind), position)
-    counter = raw.Pack([position.value(), convert(stream, uint64)])
-    position.assign_add(blocks)
-    return convert([key], uint64), counter
+        is_seeded = op_seed is not None or _seeds.seed is not None
+        return Stream.of_node(pair if is_seeded else None, pair).take(blocks)
+    stream = Stream(pair)
+    if op_seed is not None:
+        stream = _seeds.eager_streams.setdefault((pair, kind), stream)
+    return stream.take(blocks)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 
 class Trackable:
+    # A function is part of a SavedModel, but not of a checkpoint.
+    _is_function = False
+
     def _track_trackable(self, trackable: Any, name: str, overwrite: bool = False) -> Any:
         children = vars(self).setdefault("_self_children", {})
         if not overwrite and children.get(name, trackable) is not trackable:
@@ -18,13 +22,26 @@ class Trackable:
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         """A list or a dict is a child as it is, for as long as it holds a trackable."""
         children = vars(self).get("_self_children", {})
-        return {name: child for name, child in children.items() if _holds_trackable(child)}
+        return {name: child for name, child in children.items() if _is_child(child, save_type)}
 
 
-def _holds_trackable(value: Any) -> bool:
+def _is_child(value: Any, save_type: str) -> bool:
+    """A SavedModel keeps an empty list too, since programs look for one, such as `variables`."""
     if isinstance(value, list | tuple | dict):
-        return any(map(_holds_trackable, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Trackable)
+        items = value.values() if isinstance(value, dict) else value
+        is_kept_empty = save_type == "savedmodel" and not value
+        return is_kept_empty or any(_is_child(item, save_type) for item in items)
+    return isinstance(value, Trackable) and (save_type == "savedmodel" or not value._is_function)
+
+
+def children_of(value: Any, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+    """What a trackable, or a list or dict of them, holds by name."""
+    if isinstance(value, Trackable):
+        return value._trackable_children(save_type, **kwargs)
+    if not isinstance(value, list | tuple | dict):
+        return {}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {str(key): item for key, item in items if _is_child(item, save_type)}
 
 
 class AutoTrackable(Trackable):
@@ -37,6 +54,21 @@ class AutoTrackable(Trackable):
             else:
                 vars(self).get("_self_children", {}).pop(name, None)
         super().__setattr__(name, value)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        if save_type != "savedmodel":
+            return super()._trackable_children(save_type, **kwargs)
+        functions = {}
+        for name in dir(self):
+            found = inspect.getattr_static(self, name, None)
+            if isinstance(found, Trackable) and found._is_function:
+                functions[name] = getattr(self, name)
+                # Tracing may make variables, so it comes before they are listed.
+                functions[name]._list_all_concrete_functions()
+        children = super()._trackable_children(save_type, **kwargs).items()
+        return {
+            name: x for name, x in children if not getattr(x, "_is_function", False)
+        } | functions
 
     def __delattr__(self, name: str) -> None:
         vars(self).get("_self_children", {}).pop(name, None)

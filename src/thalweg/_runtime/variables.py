@@ -70,6 +70,8 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
 class _Created(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         create = super().__call__
+        if cls is Variable and state.context.is_open:
+            create = state.context.new_variable  # type: ignore[attr-defined]
         if cls is not Variable or not _creators.get():
             return create(*args, **kwargs)
         bound = inspect.signature(Variable.__init__).bind_partial(None, *args, **kwargs)
@@ -271,6 +273,12 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     def count_up_to(self, limit: int) -> Tensor:
         """Adds 1, and returns the value before that. At `limit` it raises OutOfRangeError."""
         return state_ops.count_up_to(self.handle, limit=limit, T=self.dtype)
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return {"VARIABLE_VALUE": self}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> None:
+        self.assign(restored_tensors["VARIABLE_VALUE"])
 
     def __getitem__(self, key: Any) -> Tensor:
         """The slice has an `assign` method, which writes to this variable."""

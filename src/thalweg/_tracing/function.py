@@ -8,7 +8,7 @@ import inspect
 import threading
 import types
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from thalweg._core import dtypes, nest
@@ -22,6 +22,7 @@ from thalweg._ops import control
 from thalweg._ops.state import Storage
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.executor import Executor
+from thalweg._runtime.trackable import Trackable
 from thalweg._tracing import reports
 from thalweg._tracing.specs import TypeSpec, as_value, components, with_components
 from thalweg._tracing.trace_keys import (
@@ -51,8 +52,19 @@ def _is_parameter(tensor: Tensor) -> bool:
     return isinstance(tensor, SymbolicTensor) and tensor.op.type == "Placeholder"
 
 
-class ConcreteFunction:
+def _named_arguments(bound: inspect.BoundArguments) -> Iterator[tuple[str, Any]]:
+    for name, value in bound.arguments.items():
+        kind = bound.signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            yield from ((f"{name}_{at}", item) for at, item in enumerate(value))
+        else:
+            yield from value.items() if kind is inspect.Parameter.VAR_KEYWORD else [(name, value)]
+
+
+class ConcreteFunction(Trackable):
     """One trace of a function."""
+
+    _is_function = True
 
     def __init__(self, owner: Function, arguments: Arguments, specs: Sequence[LeafSpec]) -> None:
         self._signature = owner._signature
@@ -64,7 +76,7 @@ class ConcreteFunction:
             examples = zip(graph.parameters, arguments.tensors, strict=True)
             graph.examples = {id(p): owned(x) for p, x in examples if isinstance(x, Tensor)}
             args, kwargs = arguments.with_leaves(leaves)
-            for name, value in self._signature.bind(*args, **kwargs).arguments.items():
+            for name, value in _named_arguments(self._signature.bind(*args, **kwargs)):
                 for parameter in filter(_is_parameter, components(value)):
                     parameter.op.name = graph.unique_name(name)  # type: ignore[attr-defined]
             self.structured_input_signature = arguments.described(specs)
@@ -101,7 +113,7 @@ class ConcreteFunction:
     @property
     def variables(self) -> tuple[Any, ...]:
         """The variables that the function reads or writes."""
-        handles = [x for x in self.graph.captured if isinstance(x, EagerTensor)]
+        handles = [x for x in self.captured_inputs if isinstance(x, EagerTensor)]
         stores = [unwrap(x) for x in handles if x.dtype is dtypes.resource]
         owners = [store.variable() for store in stores if isinstance(store, Storage)]
         return tuple(owner for owner in owners if owner is not None)
@@ -116,11 +128,17 @@ class ConcreteFunction:
 
     def _run(self, tensors: list[Tensor]) -> Any:
         inputs = tensors + self.graph.captured
-        if state.context.is_eager:
+        if state.context.is_eager or state.context.is_open:
             outputs = apply(control.call, inputs, {"f": self.graph})
         else:
             outputs = self.graph.replay(inputs)
+        return self._packed(outputs)
+
+    def _packed(self, outputs: list[Tensor]) -> Any:
         return with_components(self.structured_outputs, outputs)
+
+    def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
+        return [self]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Arguments that were not tensors when the function was traced may be left out."""
@@ -146,10 +164,11 @@ class ConcreteFunction:
         return f"<ConcreteFunction {self.function_type!r} at {id(self):#x}>"
 
 
-class Function:
+class Function(Trackable):
     """A Python function that runs as a graph, traced once for each kind of arguments."""
 
     __name__: str
+    _is_function = True
 
     def __init__(
         self,
@@ -256,6 +275,15 @@ class Function:
             args = self.input_signature
         return self._concrete(self._arguments(args, kwargs, accept_specs=True), exactly=True)
 
+    def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
+        if self.input_signature is not None:
+            self.get_concrete_function()
+        return list(dict.fromkeys(self._traces.values()))
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        traces = [] if save_type == "checkpoint" else self._list_all_concrete_functions()
+        return {f"trace_{at}": trace for at, trace in enumerate(traces)}
+
     def experimental_get_tracing_count(self) -> int:
         return self._trace_count
 
@@ -284,7 +312,7 @@ class Function:
                 _WeakMethod(self.python_function, instance)
             )
             weakref.finalize(instance, self._methods.pop, id(instance))
-        return _BoundFunction(self._methods[id(instance)], instance)
+        return BoundFunction(self._methods[id(instance)], instance)
 
 
 class _WeakMethod:
@@ -301,8 +329,10 @@ class _WeakMethod:
         return self.bound()(*args, **kwargs)
 
 
-class _BoundFunction:
+class BoundFunction(Trackable):
     """A method's `Function`, together with the instance that must outlive the call."""
+
+    _is_function = True
 
     def __init__(self, function: Function, instance: Any) -> None:
         self._function = function
@@ -311,6 +341,9 @@ class _BoundFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return self._function._trackable_children(save_type)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_function"), name)

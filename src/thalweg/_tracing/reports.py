@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from thalweg._core import nest
 from thalweg._core.tensor import Tensor
-from thalweg._tracing.specs import TensorSpec, type_spec_from_value
+from thalweg._tracing.specs import TensorSpec, as_type_spec
 from thalweg._tracing.trace_keys import Arguments
 from thalweg._tracing.trace_type import TraceType
 
@@ -45,9 +45,7 @@ class FunctionType:
             self.parameters[name] = Parameter(
                 name, given.kind, given.default is not given.empty, value
             )
-        self.output = nest.map_structure(
-            lambda x: x if x is None else type_spec_from_value(x), outputs
-        )
+        self.output = nest.map_structure(lambda x: x if x is None else as_type_spec(x), outputs)
         self.captures = {id(tensor): TensorSpec.from_tensor(tensor) for tensor in captured}
 
     def __str__(self) -> str:

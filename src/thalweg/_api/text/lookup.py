@@ -14,6 +14,7 @@ from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import EagerTensor, Tensor, constant_value
 from thalweg._ops.tables import LINE_NUMBER, WHOLE_LINE
+from thalweg._runtime.resources import TrackableResource
 from thalweg._runtime.trackable import Trackable
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.sparse import SparseTensor
@@ -133,7 +134,7 @@ class TextFileInitializer(_Typed):
         _initialize(op, table.resource_handle, self._filename, **self._attrs)
 
 
-class _Table(_Typed):
+class _Table(_Typed, TrackableResource):
     resource_handle: Tensor
     name: str
     _default_value: Tensor

@@ -1,0 +1,1 @@
+"""`thalweg inspect` and `thalweg predict`."""

@@ -1,0 +1,1 @@
+"""How to save the ops whose form differs from TensorFlow's."""

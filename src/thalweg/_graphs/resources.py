@@ -1,0 +1,72 @@
+"""The variables, tables and queues of a loaded graph, which it refers to by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from thalweg._core import dtypes
+from thalweg._core.context import eagerly
+from thalweg._core.dtypes import DType
+from thalweg._core.shapes import TensorShape
+from thalweg._core.tensor import EagerTensor, Tensor
+from thalweg._formats.tensors import check_size
+from thalweg._ops.state import value_of
+from thalweg._runtime.variables import Variable
+
+
+class Ref:
+    """A version 1 variable on an edge. It is read when an op needs its value, and no sooner."""
+
+    def __init__(self, handle: Tensor, *, is_snapshot: bool = False) -> None:
+        self.handle = handle
+        self.is_snapshot = is_snapshot
+
+    def read(self) -> Tensor:
+        return value_of(self.handle)
+
+
+def as_tensor(value: Any) -> Any:
+    return value.read() if isinstance(value, Ref) else value
+
+
+class Resources:
+    """
+    Attributes:
+        unset: The names of the variables that have no value yet, by the `id` of their handles.
+    """
+
+    def __init__(self) -> None:
+        self.variables: dict[Hashable, Variable] = {}
+        self.unset: dict[int, str] = {}
+        self._others: dict[Hashable, Any] = {}
+
+    def variable(self, key: Hashable, name: str, dtype: DType, shape: TensorShape) -> Tensor:
+        if key not in self.variables:
+            sizes = [size or 0 for size in shape] if shape.rank is not None else []
+            check_size(sizes, dtype, f"The variable {name!r}")
+            is_text = dtype is dtypes.string
+            blank = np.full(sizes, b"", object) if is_text else np.zeros(sizes, dtype._numpy)
+            self.variables[key] = new_variable(EagerTensor(blank, dtype), name, shape=shape)
+            self.unset[id(self.variables[key].handle)] = name
+        return self.variables[key].handle
+
+    def mark_set(self, handle_ids: Iterable[int]) -> None:
+        for key in handle_ids:
+            self.unset.pop(key, None)
+
+    def shared(self, key: Hashable, create: Callable[[], Any]) -> Any:
+        if key not in self._others:
+            with eagerly():
+                self._others[key] = create()
+        return self._others[key]
+
+
+def new_variable(value: Tensor, name: str, **options: Any) -> Variable:
+    """A variable with exactly this name, whatever is being traced and whatever scope is open."""
+    with eagerly():
+        variable = Variable(value, **options)
+    variable._shared_name = name
+    return variable

@@ -1,0 +1,1 @@
+"""The ops that TensorFlow's files hold in another form than Thalweg's graphs do."""

@@ -1,0 +1,126 @@
+"""Ops that name stored functions. A call is inlined, and so sees its arguments' shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+from thalweg._autodiff.custom import with_gradient
+from thalweg._core import dtypes
+from thalweg._core.registry import raw
+from thalweg._core.shapes import TensorShape, as_dims
+from thalweg._core.tensor import Spec, Tensor, constant_value
+from thalweg._data import optional as _registers_its_ops  # noqa: F401
+from thalweg._graphs.definitions import Step, edge_of
+from thalweg._graphs.evaluation import Run
+from thalweg._graphs.operations import translates
+from thalweg._graphs.structured import relaxing_loop
+from thalweg._tracing.control_flow import Branches
+
+
+@translates("PartitionedCall", "StatefulPartitionedCall")
+def call(args: list[Tensor], *, f: str, run: Run, step: Step) -> list[Tensor]:
+    return run.call(step.library[f], args)
+
+
+@translates("ToBool")
+def truth(input: Tensor) -> Tensor:
+    """A scalar holds if it is not zero or empty, and any other tensor if it has elements."""
+    if input.dtype.is_bool and not input.ndim:
+        return input
+    holds = input if input.dtype.is_bool else raw.NotEqual(input, raw.ZerosLike(input))
+    is_scalar = raw.Equal(raw.Rank(input), 0)
+    return raw.SelectV2(is_scalar, raw.Any(raw.Reshape(holds, [-1]), 0), raw.Size(input) > 0)
+
+
+def _choose(condition: Tensor, first: Any, second: Any) -> list[Tensor]:
+    if (known := constant_value(condition)) is not None:
+        return first() if known else second()
+    return Branches(first, second).merge(condition)
+
+
+@translates("If", "StatelessIf")
+def branch(
+    cond: Tensor, input: list[Tensor], *, then_branch: str, else_branch: str, run: Run, step: Step
+) -> list[Tensor]:
+    sides = (partial(run.call, step.library[name], input) for name in (then_branch, else_branch))
+    return _choose(truth(cond), *sides)
+
+
+@translates("Case", "StatelessCase")
+def case(
+    branch_index: Tensor, input: list[Tensor], *, branches: tuple[str, ...], run: Run, step: Step
+) -> list[Tensor]:
+    """An index out of range means the last branch. Halving keeps the nesting shallow."""
+    index = raw.SelectV2(branch_index < 0, len(branches), branch_index)
+
+    def among(start: int, stop: int) -> list[Tensor]:
+        if stop - start <= 1:
+            return run.call(step.library[branches[start]], input)
+        middle = (start + stop) // 2
+        return _choose(index < middle, partial(among, start, middle), partial(among, middle, stop))
+
+    return among(0, len(branches))
+
+
+@translates("While", "StatelessWhile")
+def loop(input: list[Tensor], *, cond: str, body: str, run: Run, step: Step) -> list[Tensor]:
+    """What the body only passes on, such as a variable's handle, is captured and not carried."""
+    test, advance = step.library[cond], step.library[body]
+    is_carried = [not advance.passes_through(at) for at in range(len(input))]
+
+    def whole(carried: Sequence[Tensor]) -> list[Tensor]:
+        new = iter(carried)
+        return [next(new) if moves else old for moves, old in zip(is_carried, input, strict=True)]
+
+    return whole(
+        relaxing_loop(
+            lambda *carried: [truth(run.call(test, whole(carried))[0])],
+            lambda *carried: list(compress(run.call(advance, whole(carried)), is_carried)),
+            list(compress(input, is_carried)),
+        )
+    )
+
+
+@translates("IdentityN")
+def identities(input: list[Tensor], *, run: Run, step: Step) -> Any:
+    """With a custom gradient, these are a function's results and then its arguments."""
+    label = step.node.attr.get("_gradient_op_type")
+    saved = label and step.library.gradients.get(label.s)
+    if not saved:
+        # TensorFlow too falls back on the gradient of the function's own ops.
+        return input
+    calls = list(run.calls)
+
+    def captured(source: Any) -> Tensor:
+        if isinstance(source, Tensor):
+            return source
+        for function, values in reversed(calls):
+            if function.name == source.concrete_function:
+                return values[edge_of(source.name)]
+        raise LookupError(f"The gradient of {step.name!r} needs {source.name!r}, which is gone.")
+
+    def gradient(seeds: list[Tensor]) -> list[Any]:
+        arguments = [*seeds, *map(captured, saved.captures)]
+        found = iter(Run(run.resources).enter(step.library, saved.function, arguments))
+        return [next(found) if is_given else None for is_given in saved.reaches]
+
+    return with_gradient(input, input, gradient)
+
+
+@translates("OptionalNone", "OptionalFromValue", "OptionalHasValue")
+def optional(*inputs: Any, step: Step) -> Tensor:
+    return getattr(raw, step.op)(*inputs)
+
+
+@translates("OptionalGetValue")
+def optional_value(
+    optional: Tensor,
+    *,
+    output_types: tuple[dtypes.DType, ...],
+    output_shapes: Sequence[TensorShape],
+) -> list[Tensor]:
+    specs = tuple(map(Spec, output_types, map(as_dims, output_shapes)))
+    return raw.OptionalGetValue(optional, specs=specs)

@@ -1,0 +1,168 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import version_1_graphs
+from google.protobuf import text_format
+from helpers import assert_close, counting, random
+
+v1 = tf.compat.v1
+STORED = Path(__file__).with_name("fixtures") / "tensorflow" / "version_1"
+FLOAT = "attr { key: 'T' value { type: DT_FLOAT } }"
+GRAPH = f"""
+    node {{ name: 'x' op: 'Placeholder' attr {{ key: 'dtype' value {{ type: DT_FLOAT }} }}
+        attr {{ key: 'shape' value {{ shape {{ dim {{ size: -1 }} dim {{ size: 2 }} }} }} }} }}
+    node {{ name: 'square' op: 'Square' input: 'x' {FLOAT} }}
+    node {{ name: 'odd' op: 'VendorOp' input: 'square' {FLOAT} }}
+    node {{ name: 'odder' op: 'OtherVendorOp' input: 'odd' {FLOAT} }}
+    node {{ name: 'y' op: 'Neg' input: 'odder' {FLOAT} }}
+"""
+
+
+def parsed(text=GRAPH):
+    return text_format.Parse(text, v1.GraphDef())
+
+
+@pytest.fixture
+def session():
+    with v1.Session(graph=tf.Graph()) as session:
+        yield session
+
+
+def check_stored_runs(prefix):
+    with v1.Session(graph=tf.Graph()) as session, np.load(STORED / "results.npz") as expected:
+        v1.train.import_meta_graph(f"{prefix}.meta").restore(session, prefix)
+        assert_close(version_1_graphs.results(session), list(expected.values()))
+
+
+def test_tensorflows_switches_merges_and_references_give_its_results(tier):
+    check_stored_runs(STORED / "model")
+
+
+def test_an_imported_metagraph_can_be_saved_again(tmp_path):
+    with v1.Session(graph=tf.Graph()) as session:
+        saver = v1.train.import_meta_graph(STORED / "model.meta")
+        saver.restore(session, STORED / "model")
+        assert [w.name for w in v1.trainable_variables()] == ["count:0", "w:0"]
+        assert session.graph.get_tensor_by_name("nested:0").shape == [None, 3]
+        prefix = saver.save(session, tmp_path / "again", global_step=7)
+    assert tf.train.latest_checkpoint(tmp_path) == prefix == str(tmp_path / "again-7")
+    check_stored_runs(prefix)
+
+
+def test_a_graph_is_pruned_before_its_missing_ops_are_named_together(session):
+    tf.import_graph_def(parsed(), name="")
+    assert session.run("square:0", {"x:0": [[2, 3]]}).tolist() == [[4, 9]]
+    assert session.run("y:0", {"odder:0": 3}) == -3
+    with pytest.raises(tf.errors.NotFoundError, match="OtherVendorOp, VendorOp"):
+        session.run("y:0", {"x:0": [[2, 3]]})
+
+
+def test_bad_feeds_and_fetches_say_what_is_wrong(session):
+    tf.import_graph_def(parsed(), name="")
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match="feed a value for the placeholder 'x'"
+    ):
+        session.run("square:0")
+    with pytest.raises(ValueError, match=r"Cannot feed value of shape \(3,\)"):
+        session.run("square:0", {"x:0": [1, 2, 3]})
+    with pytest.raises(ValueError, match="cube"):
+        session.run("cube:0")
+    session.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        session.run("square:0")
+
+
+def test_an_import_takes_a_scope_and_inputs_and_returns_elements(session):
+    x = v1.placeholder(tf.float32, [1, 2])
+    (once,) = tf.import_graph_def(parsed(), {"x:0": x + 1}, ["square:0"])
+    twice, node = tf.import_graph_def(parsed(), {"x": once}, ["square:0", "square"])
+    assert (once.name, twice.name, node.type) == ("import/square:0", "import_1/square:0", "Square")
+    assert twice.shape == [1, 2]
+    assert session.run({"a": [twice * 2]}, {x: [[0, 1]]})["a"][0].tolist() == [[2, 32]]
+
+
+def test_a_graph_def_runs_inside_a_function_and_as_a_pruned_one():
+    x = tf.constant([[2.0, 3.0]])
+    inside = tf.function(lambda x: tf.import_graph_def(parsed(), {"x:0": x}, ["square:0"])[0])
+    wrapped = v1.wrap_function(lambda: tf.import_graph_def(parsed(), name=""), [])
+    pruned = wrapped.prune("x:0", [wrapped.graph.as_graph_element("square:0")])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = inside(x) + pruned(x)[0]
+    assert_close([y, tape.gradient(y, x)], [2 * x * x, 4 * x])
+
+
+def test_each_session_has_its_own_variables_and_runs_only_what_is_fetched():
+    with tf.Graph().as_default() as graph:
+        total = tf.Variable([1.0, 2.0], name="total")
+        step = v1.placeholder_with_default(1.0, [], name="step")
+        grow, reset = total.assign_add([step, step]), v1.assign(total, [0.0, 0.0])
+        with tf.control_dependencies([reset]):
+            after_reset = total + 5
+        initialize = v1.global_variables_initializer()
+    first, second = v1.Session(graph=graph), v1.Session(graph=graph)
+    with pytest.raises(tf.errors.FailedPreconditionError, match="total"):
+        first.run(grow)
+    for session in (first, second):
+        assert session.run(initialize) is None
+    assert first.run(grow).tolist() == [2, 3]
+    assert first.run(grow, {"step:0": 10}).tolist() == [12, 13]
+    assert second.run(total).tolist() == [1, 2]
+    assert first.run(after_reset).tolist() == [5, 5]
+    first.run(initialize)
+    assert total.eval(first).tolist() == [1, 2]
+
+
+def test_the_effects_inside_a_function_run_when_its_result_is_fetched(session):
+    x = v1.placeholder(tf.float32, [])
+    noise = tf.random.uniform([4], name="noise")
+    with tf.control_dependencies([tf.debugging.assert_positive(x)]):
+        checked = tf.identity(x)
+    assert not np.array_equal(session.run("noise:0"), noise.eval())
+    assert session.run(x * 2, {x: -1}) == -2
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        session.run(checked, {x: -1})
+
+
+def test_a_program_trains_saves_and_is_restored_in_another_graph(tmp_path):
+    inputs = random(32, 3)
+    with v1.Session(graph=tf.Graph()) as session:
+        x = v1.placeholder(tf.float32, [None, 3], name="x")
+        w = v1.get_variable("w", [3, 1])
+        doubled = tf.while_loop(lambda at, y: at < 1, lambda at, y: (at + 1, 2 * y), (0, x))[1]
+        y = tf.matmul(doubled, w, name="y")
+        train = tf.group(
+            w.assign_sub(0.05 * tf.gradients(tf.reduce_mean((y - x[:, :1]) ** 2), w)[0])
+        )
+        session.run(v1.global_variables_initializer())
+        with counting() as during:
+            for _ in range(200):
+                session.run(train, {x: inputs})
+        assert during["compiles"] == 1
+        saver = v1.train.Saver(max_to_keep=2)
+        prefixes = [saver.save(session, tmp_path / "model", step) for step in range(3)]
+    assert saver.last_checkpoints == prefixes[1:]
+    assert not list(tmp_path.glob("model-0*"))
+    with v1.Session(graph=tf.Graph()) as session:
+        v1.train.import_meta_graph(f"{prefixes[-1]}.meta").restore(session, prefixes[-1])
+        assert_close(session.run("y:0", {"x:0": inputs}), inputs[:, :1], scale=10)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_concrete_functions_graph_is_written_and_read(tmp_path, as_text):
+    w = tf.constant(random(300, 2))
+    function = tf.function(lambda x: tf.cond(x[0, 0] > 0, lambda: x @ w, lambda: x[:, :2]))
+    graph = function.get_concrete_function(tf.TensorSpec([None, 300])).graph
+    data = Path(tf.io.write_graph(graph, tmp_path, "graph", as_text)).read_bytes()
+    with v1.Session(graph=tf.Graph()) as session:
+        tf.import_graph_def(parsed(data) if as_text else v1.GraphDef.FromString(data), name="")
+        found = [session.run("Identity:0", {"x:0": np.full((1, 300), sign)}) for sign in (1, -1)]
+    assert_close(found, [function(tf.fill((1, 300), sign)) for sign in (1.0, -1.0)])
+
+
+def test_sparse_results_come_back_as_their_parts(session):
+    text = v1.placeholder(tf.string, [None])
+    found = session.run(tf.strings.split(text).to_sparse(), {text: ["a b", "c"]})
+    assert (found.values.tolist(), found.dense_shape.tolist()) == ([b"a", b"b", b"c"], [2, 2])
