@@ -14,6 +14,8 @@ REASONS = {
     "They read or write a file format": """
         DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav DecodeWebP
         EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractJpegShape""",
+    "They parse or serialize protocol buffers": """
+        ParseExampleV2 ParseSequenceExampleV2""",
     "They use files, the clock, the terminal or Python": """
         EagerPyFunc MatchingFiles Placeholder PrintV2 PyFunc PyFuncStateless ReadFile Timestamp
         WriteFile""",

@@ -1,0 +1,1 @@
+"""Files of records, and the examples and tensors that they hold."""

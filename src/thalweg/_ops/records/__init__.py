@@ -1,0 +1,1 @@
+"""Ops for records, and for the protocol buffers that they hold."""
