@@ -11,7 +11,7 @@ import tensorflow as tf
 X = np.random.RandomState(0).uniform(-1, 1, (4, 3)).astype("float32")
 # Each is fetches, and feeds.
 RUNS = [
-    *((["nested:0", "case:0"], {"x:0": X, "n:0": n}) for n in (0, 1, 2, 5)),
+    *((["nested:0", "chosen:0"], {"x:0": X, "n:0": n}) for n in (0, 1, 2, 5)),
     *((["rows:0", "triangle:0", "grown:0"], {"x:0": X[:n], "n:0": n}) for n in (1, 4)),
     *((["counted:0"], {"n:0": n}) for n in (0, 3, 4)),
     (["count:0"], {}),
@@ -30,7 +30,7 @@ def build(v1):
 
     tf.identity(tf.cond(n > 0, inner, lambda: -x), "nested")
     cases = [(tf.equal(n, 1), lambda: tf.constant(10)), (n > 3, lambda: n * n)]
-    tf.identity(tf.case(cases, lambda: n - 7), "case")
+    tf.identity(tf.case(cases, lambda: n - 7), "chosen")
     tf.identity(tf.scan(lambda total, row: tf.tanh(total + tf.linalg.matvec(w, row)), x), "rows")
 
     def add_row(at, total):

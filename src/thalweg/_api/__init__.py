@@ -22,6 +22,7 @@ from thalweg._api import (  # noqa: F401
     random,
     ranking,
     reductions,
+    saved_model,
     segments,
     specs,
     windows,

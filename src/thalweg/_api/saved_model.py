@@ -1,11 +1,10 @@
-"""`tf.saved_model`."""
+"""`tf.saved_model`. What it needs loads on first use, and nothing else does."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from thalweg._api.exports import export, export_all
-from thalweg._models.folder import GRAPH_FILE, TEXT_GRAPH_FILE, Folder
 from thalweg._models.options import LoadOptions, SaveOptions
 from thalweg._runtime.resources import Asset, TrackableResource
 
@@ -24,8 +23,8 @@ _CONSTANTS = {
     "REGRESS_INPUTS": "inputs",
     "REGRESS_METHOD_NAME": "tensorflow/serving/regress",
     "REGRESS_OUTPUTS": "outputs",
-    "SAVED_MODEL_FILENAME_PB": GRAPH_FILE,
-    "SAVED_MODEL_FILENAME_PBTXT": TEXT_GRAPH_FILE,
+    "SAVED_MODEL_FILENAME_PB": "saved_model.pb",
+    "SAVED_MODEL_FILENAME_PBTXT": "saved_model.pbtxt",
     "SAVED_MODEL_SCHEMA_VERSION": 1,
     "SERVING": "serve",
     "TPU": "tpu",
@@ -52,19 +51,21 @@ def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) 
     """Loads a SavedModel of version 1 or 2. No Python code from the file is ever run."""
     from thalweg._models import loading
 
-    return loading.load(Folder(export_dir), tags, options or LoadOptions())
+    return loading.load(export_dir, tags, options or LoadOptions())
 
 
 @export("saved_model.save", "compat.v1.saved_model.save")
 def save(
     obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None
 ) -> None:
-    """Writes an object's variables and traced functions, in the place of any model that is there."""
+    """Writes an object's variables and traced functions, in place of any model that is there."""
     from thalweg._models import saving
 
-    saving.save(obj, Folder(export_dir), signatures, options or SaveOptions())
+    saving.save(obj, export_dir, signatures, options or SaveOptions())
 
 
 @export("saved_model.contains_saved_model", "compat.v1.saved_model.contains_saved_model")
 def contains_saved_model(export_dir: Any) -> bool:
+    from thalweg._models.folder import Folder
+
     return Folder(export_dir).graph_file is not None

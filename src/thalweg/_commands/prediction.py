@@ -16,7 +16,6 @@ from thalweg._core.convert import convert
 from thalweg._core.tensor import Array, Tensor
 from thalweg._formats.files import accessing, replacing
 from thalweg._models import loading
-from thalweg._models.folder import Folder
 from thalweg._models.options import LoadOptions
 from thalweg._models.signatures import DEFAULT_KEY
 from thalweg._tracing.specs import components
@@ -83,7 +82,7 @@ def _write(arrays: Mapping[str, Array], path: str) -> None:
 def predict(
     model: str, inputs: Sequence[str], signature: str | None, tags: Any, output: str | None
 ) -> None:
-    signatures = getattr(loading.load(Folder(model), tags, LoadOptions()), "signatures", {})
+    signatures = getattr(loading.load(model, tags, LoadOptions()), "signatures", {})
     key = signature or (next(iter(signatures)) if len(signatures) == 1 else DEFAULT_KEY)
     if key not in signatures:
         raise ValueError(f"{model} has no signature {key!r}. Its signatures: {list(signatures)}.")

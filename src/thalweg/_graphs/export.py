@@ -137,7 +137,7 @@ class GraphExport:
         return nodes[::-1]
 
     def graph(self, graph: Graph, inputs: Sequence[Any], kept: Sequence[Tensor] = ()) -> list[Port]:
-        """Writes what the outputs and `kept` need. Edges keep the effects in the program's order."""
+        """Writes what the outputs and `kept` need. Edges keep effects in the program's order."""
         self.bind(graph.inputs, inputs)
         last_write: list[str] = []
         reads: list[str] = []

@@ -15,6 +15,7 @@ from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Spec, Tensor, TensorLike
+from thalweg._runtime.executor import Executor
 from thalweg._tracing.function import ConcreteFunction
 from thalweg._tracing.specs import CompositeTensor, TensorSpec, TypeSpec
 
@@ -114,6 +115,7 @@ class LoadedFunction(ConcreteFunction):
             if len(results) != len(saved):
                 raise invalid(f"{self._name} has {len(results)} results, not {len(saved)}.")
             graph.finish(list(map(_fitted, results, saved)))
+        graph.derived[Executor] = Executor(graph, may_run_once=True)
         return graph
 
     @property

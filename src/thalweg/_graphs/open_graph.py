@@ -108,7 +108,7 @@ class OpenGraph(Graph, metaclass=_AnyGraph):
         return tensor.dtype.is_numpy_compatible
 
     def build(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        """Calls one of the `tf.*` functions. Its result takes its name, and waits for its effects."""
+        """Calls a `tf.*` function. Its result takes its name, and waits for its effects."""
         start = len(self.nodes)
         result = function(*args, **kwargs)
         made = self.nodes[start:]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from thalweg._core.dtypes import variant
 from thalweg._core.errors import invalid
 from thalweg._core.graph import Graph
 from thalweg._core.registry import apply
-from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, constant_value, spec_of
+from thalweg._core.tensor import EagerTensor, Spec, SymbolicTensor, Tensor, constant_value, spec_of
 from thalweg._graphs.definitions import Edge
 from thalweg._graphs.resources import as_tensor
 from thalweg._ops import control, lists
@@ -31,7 +32,8 @@ def _is_made_in(graph: Graph, value: Any) -> bool:
     return isinstance(tensor, SymbolicTensor) and tensor.graph is graph
 
 
-def _holders(branches: Branches, side: int, value: Any) -> list[Tensor]:
+def holders(branches: Branches, side: int, value: Any) -> list[Tensor]:
+    """A list for each branch. That of `side` holds the value, and the other is empty."""
     with branches.graphs[side].as_default():
         is_held = isinstance(value, Escaped)
         full = value.holder if is_held else lists.push(lists.empty(element=spec_of(value)), value)
@@ -58,11 +60,30 @@ def joined(
         elif isinstance(value, Tensor) and (array := constant_value(value)) is not None:
             passed[edge] = EagerTensor(array, value.dtype)
         else:
-            pairs[edge] = _holders(branches, side, value)
+            pairs[edge] = holders(branches, side, value)
     branches.join(pairs.values(), "The branches' results")
     for edge, output in zip(pairs, branches.run(condition), strict=True):
         passed[edge] = Escaped(output) if any(x is None for x in found[edge]) else output
     return {edge: value for edge, value in passed.items() if value is not None}
+
+
+def _lacks_type(spec: Spec | None) -> bool:
+    """Whether a list's elements are, at some depth, lists of which nothing is known."""
+    return (
+        spec is not None
+        and spec.dtype is variant
+        and (not spec.content or _lacks_type(spec.content))
+    )
+
+
+def learn_elements(handle: Tensor, element: Spec | None) -> bool:
+    """A file does not say what the lists in a list hold, so that is learnt from the first."""
+    if not _lacks_type(handle._content) or element is None or _lacks_type(element):
+        return False
+    handle._content = element
+    if isinstance(handle, SymbolicTensor) and "element" in handle.op._attrs:
+        handle.op._attrs["element"] = element
+    return True
 
 
 def relaxing_loop(test: control.Body, body: control.Body, first: Sequence[Tensor]) -> list[Tensor]:
@@ -73,5 +94,8 @@ def relaxing_loop(test: control.Body, body: control.Body, first: Sequence[Tensor
         if [x.dtype for x in graph.outputs] != [x.dtype for x in first]:
             raise invalid("the loop's body changes the number or the dtypes of its variables.")
         specs, before = list(map(control.either, specs, map(spec_of, graph.outputs))), specs
+        for at, (start, result) in enumerate(zip(first, graph.outputs, strict=True)):
+            if learn_elements(start, result._content):
+                specs[at] = spec_of(start)
     arguments = control.loop_arguments(first, Graph.trace("while_cond", test, specs), graph)
     return apply(control.loop, *arguments)

@@ -60,7 +60,6 @@ class _Loader:
         self._library = self._main.library
         self._resources = Resources()
         self._objects: list[Any] = []
-        self._traces: dict[tuple[Any, ...], LoadedFunction] = {}
 
     @cached_property
     def _checkpoint(self) -> tuple[bundle.Reader, Any]:
@@ -92,7 +91,21 @@ class _Loader:
                     self._objects[number]._initialize()
                 if node.saveable_objects and not node.HasField("variable"):
                     self._restore(number, node.saveable_objects)
+            if self._options.experimental_load_function_aliases:
+                vars(self._objects[0])["function_aliases"] = self._aliases()
             return self._objects[0]
+
+    def _aliases(self) -> dict[str, Any]:
+        """An alias gives the function whose traces have it, or else a list of those traces."""
+        groups: dict[str, list[str]] = {}
+        for name, alias in sorted(self._meta_graph.meta_info_def.function_aliases.items()):
+            groups.setdefault(alias, []).append(name)
+        pairs = zip(self._saved.nodes, self._objects, strict=True)
+        owners = {frozenset(node.function.concrete_functions): made for node, made in pairs}
+        return {
+            alias: owners.get(frozenset(names)) or [self._trace(name, alias) for name in names]
+            for alias, names in groups.items()
+        }
 
     def _made(self, number: int, node: Any, name: str) -> Any:
         match node.WhichOneof("kind"):
@@ -189,7 +202,7 @@ class _Loader:
                     forward.kept += [node] if node in forward.nodes else []
 
     def _restore(self, number: int, saveables: Mapping[str, Any]) -> None:
-        """State other than a variable's, such as a mutable table's, goes through saved functions."""
+        """Other state than a variable's, such as a table's, goes through saved functions."""
         made = self._objects[number]
         for name, pair in saveables.items():
             save, restore = self._objects[pair.save_function], self._objects[pair.restore_function]
@@ -225,7 +238,8 @@ def _attach(parent: Any, name: str, child: Any) -> None:
         Trackable._track_trackable(parent, child, name, overwrite=True)
 
 
-def load(folder: Folder, tags: Any, options: LoadOptions) -> Any:
+def load(export_dir: Any, tags: Any, options: LoadOptions) -> Any:
+    folder = Folder(export_dir)
     meta_graph = folder.meta_graph(tags)
     with eagerly():
         if meta_graph.HasField("object_graph_def"):

@@ -97,7 +97,8 @@ class RestoredFunction(Function):
         options = "".join(f"\n  {trace.structured_input_signature}" for trace in traces)
         raise ValueError(
             f"Could not find matching concrete function to call loaded from the SavedModel. "
-            f"{self.__name__} was given {described(as_given)}, and was saved for:{options or ' nothing'}"
+            f"{self.__name__} was given {described(as_given)}, "
+            f"and was saved for:{options or ' nothing'}"
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

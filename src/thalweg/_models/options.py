@@ -19,11 +19,8 @@ class LoadOptions:
     experimental_load_function_aliases: bool = False
 
     def __post_init__(self) -> None:
-        refuse(
-            "tf.saved_model.LoadOptions",
-            experimental_variable_policy=self.experimental_variable_policy,
-            experimental_load_function_aliases=self.experimental_load_function_aliases,
-        )
+        policy = self.experimental_variable_policy
+        refuse("tf.saved_model.LoadOptions", experimental_variable_policy=policy)
 
 
 @dataclass

@@ -156,7 +156,7 @@ def _saved_variable(variable: Variable) -> Any:
     )
 
 
-def save(obj: Any, folder: Folder, signatures: Any, options: SaveOptions) -> None:
+def save(obj: Any, export_dir: Any, signatures: Any, options: SaveOptions) -> None:
     if not state.context.is_eager:
         raise AssertionError(
             "tf.saved_model.save cannot be called inside a tf.function or a graph."
@@ -167,4 +167,4 @@ def save(obj: Any, folder: Folder, signatures: Any, options: SaveOptions) -> Non
         )
     saver = _Saver(obj, canonical_signatures(obj, signatures), options)
     saver.write()
-    folder.write(saver.meta_graph, saver.graph.tensors(), saver.assets)
+    Folder(export_dir).write(saver.meta_graph, saver.graph.tensors(), saver.assets)

@@ -110,7 +110,7 @@ class ServingGraph:
         others: Sequence[tuple[list[str], Written, Written]],
         object_graph: tuple[str, bytes],
     ) -> None:
-        """`variables` is by key. `others` has the keys and the two functions of each mutable table."""
+        """`variables` is by key. `others` has each mutable table's keys and two functions."""
         writer, filename = self._writer, self._placeholder("saver_filename", dtypes.string, ())
         values = [
             writer.one("ReadVariableOp", self.ports[n], dtype=t) for n, t in variables.values()

@@ -119,15 +119,21 @@ def _parse(equation: str, inputs: list[Tensor]) -> tuple[list[str], str]:
     spare = _SPARE_LABELS[: max(unnamed)]
     terms = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, unnamed, strict=True)]
     result = result.replace("...", spare, 1)
-    if len(set(result)) < len(result) or not set(spare) <= set(result) <= set("".join(terms)):
-        raise invalid(f"the result of '{equation}' must use labels of the inputs, once each.")
+    if not set(spare) <= set(result) <= set("".join(terms)):
+        raise invalid(f"the result of '{equation}' must use labels of the inputs.")
     return terms, result
 
 
 @composite("Einsum", many="inputs", types=NUMBERS)
 def einsum(inputs: list[Tensor], *, equation: str) -> Tensor:
     terms, result = _parse(equation, inputs)
-    return _einsum(list(zip(inputs, terms, strict=True)), result)
+    once = "".join(dict.fromkeys(result))
+    total = _einsum(list(zip(inputs, terms, strict=True)), once)
+    if once == result:
+        return total
+    # A label that the result repeats makes a diagonal, as in TensorFlow's own gradients.
+    like = raw.Fill([dims(total)[once.index(label)] for label in result], 0)
+    return _spread_labels(total, once, like, result)
 
 
 @einsum.gradient
@@ -136,6 +142,8 @@ def _einsum_gradient(call: Call, g: Tensor) -> list[Any]:
     unused = iter(sorted(set(string.ascii_letters) - set(call.attrs["equation"])))
     letters = {ord(label): next(unused) for label in result if label in _SPARE_LABELS}
     terms, result = [term.translate(letters) for term in terms], result.translate(letters)
+    if (once := "".join(dict.fromkeys(result))) != result:
+        g, result = einsum([g], equation=f"{result}->{once}"), once
 
     def for_input(position: int) -> Tensor:
         own, labels = call.inputs[position], terms[position]

@@ -23,6 +23,11 @@ from thalweg._ops.shape import as_shape
 from thalweg._ops.slicing import part
 
 PHILOX = 1
+# TensorFlow's graphs ask for this, which means Philox outside of XLA.
+_AUTO_SELECT = 3
+_AUTO_SELECT = 3
+# A call reserves this many blocks of the stream for each number that it draws.
+BLOCKS_PER_NUMBER = 256
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _SEED_KEY = 0x02461E29_3EC8F720
@@ -100,9 +105,13 @@ def _lower_random_bits(
     return kernel.Update(build)
 
 
-def _check_stream(key: Tensor, counter: Tensor, alg: Dim) -> None:
-    if exact(alg) != PHILOX:
+def check_algorithm(alg: Dim) -> None:
+    if exact(alg) not in (PHILOX, _AUTO_SELECT):
         raise invalid(f"`alg` must be Philox ({PHILOX}), but is {alg}.")
+
+
+def _check_stream(key: Tensor, counter: Tensor, alg: Dim) -> None:
+    check_algorithm(alg)
     merge(dims(key) + dims(counter), (1, 2), "the sizes of the key and counter, and Philox's")
 
 

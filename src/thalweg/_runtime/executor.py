@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # The tier depends on these counts alone, so a seeded program gives the same bits on every run.
 _HOT_CALLS = 8
 _LARGE_ELEMENTS = 1 << 18
+# NumPy gets through about this many elements in the time that it takes to compile a node.
+_ELEMENTS_PER_COMPILE = 1 << 19
 
 
 class _Numbered(threading.local):
@@ -53,10 +55,16 @@ class Executor:
     """
     Args:
         sizes_vary: The graph's unknown dimensions have been seen to differ between calls.
+        may_run_once: The first call is not compiled if NumPy would finish it sooner.
     """
 
     def __init__(
-        self, graph: Graph, *, always_compile: bool = False, sizes_vary: bool = False
+        self,
+        graph: Graph,
+        *,
+        always_compile: bool = False,
+        sizes_vary: bool = False,
+        may_run_once: bool = False,
     ) -> None:
         self.graph = graph
         self.nodes = graph.live_nodes
@@ -67,6 +75,7 @@ class Executor:
         self._own_elements = _elements([output for node in self.nodes for output in node.outputs])
         self._always_compile = always_compile or _has_loop(graph)
         self._requests = _requests(graph)
+        self._may_run_once = may_run_once
         self._is_hot = False
         self._calls = 0
         self._sites: dict[tuple[Any, ...], Site] = {}
@@ -82,11 +91,19 @@ class Executor:
             return _numbered.call >= _HOT_CALLS or self._is_large(inputs)
         if not self._is_hot:
             self._calls += 1
+            if self._calls == 1 and self._may_run_once and self._is_sooner_in_numpy(inputs):
+                return False
             self._is_hot = self._calls > _HOT_CALLS or self._is_large(inputs)
         return self._is_hot
 
     def _is_large(self, inputs: Sequence[Tensor]) -> bool:
         return self._own_elements + _elements(inputs) >= _LARGE_ELEMENTS
+
+    def _is_sooner_in_numpy(self, inputs: Sequence[Tensor]) -> bool:
+        """The work grows with the arguments' unknown dimensions, which were counted as 1."""
+        declared = self.graph.parameters
+        growth = _elements(inputs[: len(declared)]) / max(_elements(declared), 1)
+        return self._own_elements * max(growth, 1) < len(self.nodes) * _ELEMENTS_PER_COMPILE
 
     def run_numbered(self, inputs: Sequence[Tensor], number: int) -> list[Tensor]:
         """Runs as if `number` calls had gone before, and so do the graphs that this one calls.

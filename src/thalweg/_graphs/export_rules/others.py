@@ -109,5 +109,15 @@ def ragged_cross(site: Site) -> list[Port]:
 @saved_by("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2")
 def table(site: Site) -> list[Port]:
     """Without a name of its own, TensorFlow's table would go when the op's kernel does."""
-    name = f"{site.writer.function_name}/{site.name}"
+    name = f"table{site.writer.function_name}/{site.name}"
     return site.emit(site.node.type, shared_name=name, **site.attrs)
+
+
+@saved_by("Assert")
+def assertion(site: Site) -> list[Port]:
+    """TensorFlow's takes one condition, and at least one tensor to show."""
+    condition, *data = site.inputs
+    if site.node.inputs[0].ndim != 0:
+        flat = site.writer.one("Reshape", condition, site.writer.constant([-1]))
+        condition = site.writer.one("All", flat, site.writer.constant(0))
+    return site.emit("Assert", condition, data or [condition], **site.attrs)

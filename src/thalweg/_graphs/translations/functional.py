@@ -16,7 +16,8 @@ from thalweg._data import optional as _registers_its_ops  # noqa: F401
 from thalweg._graphs.definitions import Step, edge_of
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import translates
-from thalweg._graphs.structured import relaxing_loop
+from thalweg._graphs.structured import holders, relaxing_loop
+from thalweg._ops import lists
 from thalweg._tracing.control_flow import Branches
 
 
@@ -38,7 +39,18 @@ def truth(input: Tensor) -> Tensor:
 def _choose(condition: Tensor, first: Any, second: Any) -> list[Tensor]:
     if (known := constant_value(condition)) is not None:
         return first() if known else second()
-    return Branches(first, second).merge(condition)
+    branches = Branches(first, second)
+    for at, pair in enumerate(zip(*branches.returned, strict=True)):
+        makers = [getattr(getattr(x, "op", None), "type", "") for x in pair]
+        if sorted(makers) == ["OptionalFromValue", "OptionalNone"]:
+            # This is a value saved for the gradient. The compiler knows lists, but no optionals.
+            side = makers.index("OptionalFromValue")
+            if len(held := pair[side].op.inputs) == 1:
+                for results, holder in zip(
+                    branches.returned, holders(branches, side, *held), strict=True
+                ):
+                    results[at] = holder
+    return branches.merge(condition)
 
 
 @translates("If", "StatelessIf")
@@ -110,9 +122,10 @@ def identities(input: list[Tensor], *, run: Run, step: Step) -> Any:
     return with_gradient(input, input, gradient)
 
 
-@translates("OptionalNone", "OptionalFromValue", "OptionalHasValue")
-def optional(*inputs: Any, step: Step) -> Tensor:
-    return getattr(raw, step.op)(*inputs)
+@translates("OptionalHasValue")
+def has_value(optional: Tensor) -> Tensor:
+    is_list = optional._content is not None
+    return lists.length(optional) > 0 if is_list else raw.OptionalHasValue(optional)
 
 
 @translates("OptionalGetValue")
@@ -122,5 +135,7 @@ def optional_value(
     output_types: tuple[dtypes.DType, ...],
     output_shapes: Sequence[TensorShape],
 ) -> list[Tensor]:
+    if optional._content is not None:
+        return [lists.pop(optional)[1]]
     specs = tuple(map(Spec, output_types, map(as_dims, output_shapes)))
     return raw.OptionalGetValue(optional, specs=specs)

@@ -9,9 +9,9 @@ from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic
 from thalweg._core.registry import known, raw
 from thalweg._core.shapes import TensorShape, as_dims
-from thalweg._core.tensor import Spec, Tensor, constant_value
+from thalweg._core.tensor import Spec, Tensor, constant_value, spec_of
 from thalweg._graphs.operations import translates
-from thalweg._graphs.structured import relaxing_loop
+from thalweg._graphs.structured import learn_elements, relaxing_loop
 from thalweg._ops import lists
 from thalweg._ops.state import content
 
@@ -28,7 +28,7 @@ def _shape_argument(shape: TensorShape) -> Any:
 
 
 def _typed(handle: Tensor, dtype: DType) -> Tensor:
-    """A list that has come through an Optional has lost its type."""
+    """A list that has come through an optional has lost its type."""
     if handle._content is None:
         handle._content = Spec(dtype, None)
     return handle
@@ -58,6 +58,18 @@ def pop(input_handle: Tensor, element_shape: Tensor, *, element_dtype: DType) ->
 @translates("TensorListGetItem")
 def get_item(input_handle: Tensor, index: Tensor, shape: Tensor, *, element_dtype: DType) -> Tensor:
     return lists.get_item(_typed(input_handle, element_dtype), index, shape)
+
+
+@translates("TensorListSetItem")
+def set_item(input_handle: Tensor, index: Tensor, item: Tensor, **growth: bool) -> Tensor:
+    learn_elements(_typed(input_handle, item.dtype), spec_of(item))
+    return lists.set_item(input_handle, index, item, **growth)
+
+
+@translates("TensorListPushBack")
+def push(input_handle: Tensor, tensor: Tensor) -> Tensor:
+    learn_elements(_typed(input_handle, tensor.dtype), spec_of(tensor))
+    return lists.push(input_handle, tensor)
 
 
 @translates("TensorListStack")
