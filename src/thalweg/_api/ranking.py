@@ -8,11 +8,9 @@ from thalweg._api.exports import export, export_function
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
-from thalweg._core.errors import invalid, refuse
-from thalweg._core.registry import known, raw
-from thalweg._core.sizes import axis_index
+from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
-from thalweg._ops.elementwise import dim_of
+from thalweg._ops.ranking import approximate_top_k, ranked
 
 
 class TopKV2(NamedTuple):
@@ -45,11 +43,16 @@ def approx_top_k(
     name: Any = None,
 ) -> ApproxTopK:
     """The result is exact, which meets every target for recall."""
-    refuse("tf.approx_top_k", **{"aggregate_to_topk=False": not aggregate_to_topk})
-    if not 0 < recall_target <= 1:
-        raise invalid(f"`recall_target` must be in (0, 1], but is {recall_target}.")
-    direction = "DESCENDING" if is_max_k else "ASCENDING"
-    return ApproxTopK(*_ranked(input, reduction_dimension, direction, k))
+    attrs = {
+        "k": k,
+        "reduction_dimension": reduction_dimension,
+        "recall_target": recall_target,
+        "is_max_k": is_max_k,
+        "reduction_input_size_override": reduction_input_size_override,
+        "aggregate_to_topk": aggregate_to_topk,
+    }
+    # The op's parts, since TensorFlow runs the op itself only for some arguments.
+    return ApproxTopK(*approximate_top_k.function(convert(input), **attrs))
 
 
 def _approximate(is_max_k: bool) -> Any:
@@ -77,36 +80,6 @@ def in_top_k(targets: Any, predictions: Any, k: Any, name: Any = None) -> Tensor
     return raw.InTopKV2(convert(predictions, hint=dtypes.float32), targets, k)
 
 
-def _swap_with_last(x: Tensor, axis: Any) -> Tensor:
-    if x.ndim is None:
-        axes, last = raw.Range(0, raw.Rank(x), 1), raw.Rank(x) - 1
-        at = axes[axis]
-        order = raw.SelectV2(raw.Equal(axes, at), last, raw.SelectV2(axes < last, axes, at))
-        return raw.Transpose(x, order)
-    at, swapped = axis_index(known(axis), x.ndim), list(range(x.ndim))
-    swapped[at], swapped[-1] = swapped[-1], swapped[at]
-    return x if at == x.ndim - 1 else raw.Transpose(x, swapped)
-
-
-def _ranked(values: Any, axis: Any, direction: str, count: Any = None) -> TopKV2:
-    """The first `count` values in sorted order, or all, and the places that they came from."""
-    if direction not in ("ASCENDING", "DESCENDING"):
-        raise ValueError(f"`direction` must be ASCENDING or DESCENDING, but is {direction!r}.")
-    rows = _swap_with_last(convert(values), axis)
-    length = dim_of(rows, -1)
-    if direction == "DESCENDING":
-        ordered, places = top_k(rows, length)
-    else:
-        # Reversing twice keeps ties in order, where negating would overflow and misplace NaN.
-        backwards = top_k(raw.ReverseV2(rows, [-1]), length)
-        ordered, places = (raw.ReverseV2(result, [-1]) for result in backwards)
-        places = length - 1 - places
-    if count is not None:
-        raw.Assert((convert(count) >= 0) & (count <= length), ["Cannot take", count, "of", length])
-        ordered, places = ordered[..., :count], places[..., :count]
-    return TopKV2(_swap_with_last(ordered, axis), _swap_with_last(places, axis))
-
-
 @export("argsort")
 def argsort(
     values: Any,
@@ -116,9 +89,9 @@ def argsort(
     name: Any = None,
 ) -> Tensor:
     """The sort is always stable."""
-    return _ranked(values, axis, direction).indices
+    return ranked(values, axis, direction)[1]
 
 
 @export("sort")
 def sort(values: Any, axis: int = -1, direction: str = "ASCENDING", name: Any = None) -> Tensor:
-    return _ranked(values, axis, direction).values
+    return ranked(values, axis, direction)[0]

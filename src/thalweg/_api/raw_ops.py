@@ -1,133 +1,157 @@
-"""`tf.raw_ops`: each op of the registry as a function of keyword arguments."""
+"""`tf.raw_ops`: each op that a file may hold, as a function of keyword arguments."""
 
 from __future__ import annotations
 
 import collections
-import inspect
 from collections.abc import Callable
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
 from thalweg._api.exports import export
-from thalweg._core import nest
-from thalweg._core.convert import convert
+from thalweg._core.convert import convert, first_tensor
 from thalweg._core.dtypes import as_dtype
 from thalweg._core.errors import NotBuiltError, refuse
 from thalweg._core.loading import import_package
 from thalweg._core.registry import OPS, Op
 from thalweg._core.shapes import TensorShape
+from thalweg._core.tensor import Tensor
+from thalweg._formats.op_signatures import Signature, op_names, signature_of
+from thalweg._graphs.operations import apply_as, implementation, keywords_of
 
-# Attributes that only say what the tensors' dtypes are, or that tune TensorFlow's own kernels.
-_TYPE_ATTRIBUTES = {"dtype", "out_idx", "out_type", "output_type", "index_type"}
-_HINTS = {"name", "use_cudnn_on_gpu", "use_locking", "validate_indices"}
-
-_RESULT_NAMES = {
-    "audio sample_rate": "DecodeWav",
-    "e v": "Eig SelfAdjointEigV2",
-    "indices values shape": "StringSplit StringSplitV2",
-    "loss backprop": "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits",
-    "lu p": "Lu",
-    "out idx": "ListDiff",
-    "output argmax": "MaxPoolWithArgmax",
-    "output output_h output_c reserve_space host_reserved": "CudnnRNNV3",
-    "q r": "Qr",
-    "s u v": "Svd",
-    "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",
-    "selected_indices valid_outputs": "NonMaxSuppressionV4",
-    "sign log_abs_determinant": "LogMatrixDeterminant",
-    "r0 r1": "BroadcastGradientArgs",
-    "values indices": "TopKV2 ApproxTopK",
-    "key counter": "StatelessRandomGetKeyCounter",
-    "output_handle tensor": "TensorListPopBack",
-    "tensor lengths": "TensorListConcat",
-    "row_splits char_values": "UnicodeDecode",
-    "row_splits char_values char_to_byte_starts": "UnicodeDecodeWithOffsets",
-    "ngrams ngrams_splits": "StringNGrams",
-    "keys values": "LookupTableExportV2",
-    "nmsed_boxes nmsed_scores nmsed_classes valid_detections": "CombinedNonMaxSuppression",
-    "output_indices output_values": "SparseReorder SparseSparseMaximum SparseSparseMinimum",
-    "output_indices output_shape": "SparseReshape",
-    "output_indices output_values output_shape": """
-        SparseSlice SparseReduceSumSparse SparseReduceMaxSparse""",
-    "output_indices output_values empty_row_indicator reverse_index_map": "SparseFillEmptyRows",
-    "sum_indices sum_values sum_shape": "SparseAdd",
-    "result_indices result_values result_shape": """
-        DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation""",
-    "rt_nested_splits rt_dense_values": "RaggedRange",
-    "sparse_indices sparse_values sparse_dense_shape": "RaggedTensorToSparse",
-    "y idx": "Unique UniqueV2",
-    "y idx count": "UniqueWithCounts UniqueWithCountsV2",
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "type": as_dtype,
+    "shape": TensorShape,
+    "string": lambda text: text.encode() if isinstance(text, str) else text,
+}
+_REDUCTIONS = "All Any EuclideanNorm Max Mean Min Prod Sum".split()
+# The arguments that Python knows by another name than a file does.
+_RENAMED = {
+    **{op: {"axis": "reduction_indices"} for op in _REDUCTIONS},
+    **{op: {"axis": "split_dim"} for op in ("Split", "SplitV")},
+    "ExpandDims": {"axis": "dim"},
+    "Select": {"x": "t", "y": "e"},
+    "Squeeze": {"axis": "squeeze_dims"},
+    "Where": {"condition": "input"},
 }
 
 
-def _attribute(value: Any, annotation: str) -> Any:
-    if isinstance(value, list | tuple) and not annotation.startswith("TensorShape"):
-        return tuple(_attribute(entry, annotation) for entry in value)
-    if "DType" in annotation and value is not None:
-        return as_dtype(value)
-    if annotation.startswith("TensorShape"):
-        return TensorShape(value)
-    return value.decode() if isinstance(value, bytes) and annotation == "str" else value
+def _attribute(value: Any, kind: str) -> Any:
+    if kind.startswith("list("):
+        return tuple(_attribute(entry, kind[len("list(") : -1]) for entry in value)
+    return _READERS[kind](value) if kind in _READERS else value
 
 
-def _check_other_attributes(op: Op, attrs: dict[str, Any], tensors: Any) -> None:
-    """TensorFlow has attributes that the op lacks. They may only state what is already so."""
-    present = {x.dtype for x in nest.flatten(tensors) if hasattr(x, "dtype")}
-    for name, value in attrs.items():
-        is_type = name in _TYPE_ATTRIBUTES or (name.startswith("T") and name != "Truncate")
-        if not (is_type and value is not None and as_dtype(value) in map(as_dtype, present)):
-            refuse(f"tf.raw_ops.{op.name}", **{name: value})
+def _fits(op: Op, signature: Signature) -> bool:
+    needed = keywords_of(op).keys() - op.defaults.keys() - {"**", "N"}
+    return len(op.parameters) == len(signature.inputs) and needed <= signature.kinds.keys()
 
 
-def _as_function(op: Op) -> Callable[..., Any]:
-    declared = inspect.signature(op.function).parameters
-    parameters = {name: p for name, p in declared.items() if p.kind is not p.VAR_KEYWORD}
-    fields = next((key for key, ops in _RESULT_NAMES.items() if op.name in ops.split()), None)
-    named: Any = fields and collections.namedtuple(op.name, fields)
+def _target(signature: Signature) -> Callable[..., Any] | None:
+    """The op itself, or else a translation that needs nothing of a stored graph."""
+    if any(argument.is_reference for argument in signature.inputs):
+        return None
+    found, op = implementation(signature.name), OPS.get(signature.name)
+    if op is not None and _fits(op, signature):
+        return op
+    is_free = found not in (None, op) and keywords_of(found).keys().isdisjoint({"run", "step"})
+    return found if is_free else None
 
-    def function(*positional: Any, **given: Any) -> Any:
+
+def _converted(signature: Signature, given: dict[str, Any], attrs: dict[str, Any]) -> list[Any]:
+    """The inputs as tensors. The types and numbers that they imply are added to `attrs`."""
+    inputs: dict[str, Any] = {}
+    # Python values follow the dtype of the tensors and arrays beside them.
+    for argument in sorted(signature.inputs, key=lambda x: not _has_dtype(given[x.name])):
+        value, kind = given[argument.name], signature.kinds.get(argument.type)
+        if kind == "list(type)":
+            inputs[argument.name] = tensors = list(map(convert, value))
+            attrs.setdefault(argument.type, tuple(x.dtype for x in tensors))
+            continue
+        tensors = []
+        for entry in value if argument.is_list else [value]:
+            dtype = attrs.get(argument.type) if kind else as_dtype(argument.type)
+            # A tensor of the wrong dtype is left for the op to report.
+            dtype = None if isinstance(entry, Tensor) else dtype
+            hint = None if _has_dtype(entry) else signature.defaults.get(argument.type)
+            tensors.append(convert(entry, dtype, hint=hint))
+            if kind:
+                attrs.setdefault(argument.type, tensors[-1].dtype)
+        if argument.number:
+            attrs.setdefault(argument.number, len(tensors))
+        inputs[argument.name] = tensors if argument.is_list else tensors[0]
+    return [inputs[argument.name] for argument in signature.inputs]
+
+
+def _has_dtype(value: Any) -> bool:
+    return hasattr(value, "dtype") or first_tensor(value) is not None
+
+
+def _grouped(signature: Signature, results: list[Tensor], attrs: dict[str, Any]) -> list[Any]:
+    remaining = iter(results)
+    return [
+        list(islice(remaining, x.length(attrs))) if x.is_list else next(remaining)
+        for x in signature.outputs
+    ]
+
+
+def _as_function(signature: Signature, target: Callable[..., Any]) -> Callable[..., Any]:
+    op_name, names = signature.name, [argument.name for argument in signature.inputs]
+    fields = [argument.name for argument in signature.outputs]
+    named: Any = collections.namedtuple(op_name, fields, rename=True)  # type: ignore[misc]
+
+    def function(*positional: Any, name: Any = None, **given: Any) -> Any:
         if positional:
-            raise TypeError(f"{op.name} only takes keyword arguments: {', '.join(parameters)}.")
-        if "N" in parameters and op.many in given:
-            given.setdefault("N", len(given[op.many]))
-        missing = [n for n, p in parameters.items() if p.default is p.empty and n not in given]
-        if missing:
-            raise TypeError(f"{op.name} is missing the arguments {', '.join(missing)}.")
-        inputs = [given.pop(name) for name in op.parameters]
-        attrs = {
-            name: _attribute(given.pop(name), str(parameter.annotation))
-            for name, parameter in parameters.items()
-            if name in given
+            raise TypeError(f"{op_name} only takes keyword arguments: {', '.join(names)}.")
+        given = {_RENAMED.get(op_name, {}).get(key, key): value for key, value in given.items()}
+        if unknown := sorted(given.keys() - {*names, *signature.kinds}):
+            raise TypeError(f"{op_name} has no arguments {', '.join(unknown)}.")
+        stated = {
+            key: _attribute(given[key], kind)
+            for key, kind in signature.kinds.items()
+            if given.get(key) is not None
         }
-        others = {name: value for name, value in given.items() if name not in _HINTS}
-        if len(parameters) < len(declared):
-            # The op collects its attributes itself.
-            attrs |= {n: _attribute(others.pop(n), "str") for n in list(others) if n != "T"}
-        if others.get("T") is not None and not op.own and not op.static and not op.many:
-            inputs = [convert(value, as_dtype(others["T"])) for value in inputs]
-        result = op(*inputs, **attrs)
-        _check_other_attributes(op, others, [inputs, result])
-        if op.returns == ():
-            return None
-        return named(*result) if named else result
+        _require(op_name, [key for key in names if key not in given])
+        attrs = dict(stated)
+        inputs = _converted(signature, given, attrs)
+        attrs = signature.defaults | attrs
+        if op_name == "IdentityN":
+            attrs["N"] = len(inputs[0])
+        _require(
+            op_name,
+            [key for key in keywords_of(target) if key in signature.kinds.keys() - attrs.keys()],
+        )
+        results = _grouped(signature, apply_as(target, signature, inputs, attrs), attrs)
+        for argument, value in zip(
+            signature.inputs + signature.outputs, inputs + results, strict=True
+        ):
+            if not argument.is_list and stated.get(argument.type, value.dtype) is not value.dtype:
+                refuse(f"tf.raw_ops.{op_name}", **{argument.type: stated[argument.type]})
+        return named(*results) if len(results) > 1 else next(iter(results), None)
 
-    function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = op.function.__doc__
+    function.__name__ = function.__qualname__ = op_name
+    function.__doc__ = (target.function if isinstance(target, Op) else target).__doc__
     return function
+
+
+def _require(op_name: str, missing: list[str]) -> None:
+    if missing:
+        raise TypeError(f"{op_name} is missing the arguments {', '.join(missing)}.")
 
 
 class _RawOps(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        if name not in OPS and name not in dir(self):
+        import_package("thalweg._ops")
+        signature = signature_of(name)
+        if signature is None or (target := _target(signature)) is None:
             raise NotBuiltError(f"tf.raw_ops.{name}")
-        vars(self)[name] = function = _as_function(OPS[name])
+        vars(self)[name] = function = _as_function(signature, target)
         return function
 
     def __dir__(self) -> list[str]:
-        import_package("thalweg._ops")
-        return sorted(name for name in OPS if not name.startswith("_"))
+        return [name for name in op_names() if hasattr(self, name)]
 
 
 export("raw_ops")(_RawOps("thalweg.raw_ops"))

@@ -38,19 +38,21 @@ REASONS = {
         ShuffleDataset SkipDataset SnapshotDatasetV2 TakeDataset TakeWhileDataset TensorDataset
         TensorSliceDataset TextLineDataset UnbatchDataset UniqueDataset WindowDataset ZipDataset""",
     "The shape of a result depends on the data": """
-        CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression DynamicPartition ListDiff
-        NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps
-        RaggedRange TensorListConcat TensorListSplit Unique UniqueV2 UniqueWithCounts
-        UniqueWithCountsV2 Where""",
+        CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression DynamicPartition
+        ListDiff NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
+        NonMaxSuppressionWithOverlaps RaggedRange RaggedTensorFromVariant RaggedTensorToVariant
+        TensorListConcat TensorListSplit Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2
+        Where""",
     "They find which entries a sparse tensor has": """
         DenseToDenseSetOperation DenseToSparseSetOperation EditDistance SetSize SparseAdd
         SparseFillEmptyRows SparseReduceMax SparseReduceMaxSparse SparseReduceSum
         SparseReduceSumSparse SparseReorder SparseSlice SparseSoftmax SparseSparseMaximum
         SparseSparseMinimum SparseToSparseSetOperation""",
     "They draw random numbers one after another, or until one is accepted": """
-        RandomIndexShuffle StatelessParameterizedTruncatedNormal StatelessRandomBinomial
-        StatelessRandomGammaV3 StatelessRandomPoisson StatelessSampleDistortedBoundingBox""",
+        RandomIndexShuffle StatefulRandomBinomial StatelessParameterizedTruncatedNormal
+        StatelessRandomBinomial StatelessRandomGammaV2 StatelessRandomGammaV3
+        StatelessRandomPoisson StatelessSampleDistortedBoundingBox""",
     "Their algorithms are serial, and TensorFlow has them mainly for the CPU": """
-        DrawBoundingBoxesV2 Eig IsotonicRegression MatrixLogarithm""",
+        CTCLoss CTCLossV2 DrawBoundingBoxesV2 Eig IsotonicRegression MatrixLogarithm""",
 }
 HOST_OPS = frozenset(name for names in REASONS.values() for name in names.split())

@@ -48,6 +48,7 @@ class Op:
     attributes. The function works on arrays for a primitive, and on tensors otherwise.
 
     Args:
+        inputs: The names of the inputs, if `function` takes them as `*inputs`.
         types: The dtypes allowed for the inputs, which all have the same one.
         own: Inputs that have a dtype of their own, with the dtypes allowed for each.
         static: Integer inputs, such as shapes and axes, that rules see as Python values.
@@ -66,6 +67,7 @@ class Op:
         kind: Kind,
         function: Rule,
         *,
+        inputs: tuple[str, ...] = (),
         types: Collection[DType] | None = None,
         own: dict[str, Collection[DType] | None] | None = None,
         static: Collection[str] = (),
@@ -79,7 +81,7 @@ class Op:
         self.name = name
         self.kind = kind
         self.function = function
-        self.parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+        self.parameters = inputs or function.__code__.co_varnames[: function.__code__.co_argcount]
         self.defaults = function.__kwdefaults__ or {}
         self.types = types
         self.own = own or {}

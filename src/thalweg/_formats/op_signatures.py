@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from thalweg._core.dtypes import DType, as_dtype
-from thalweg._core.errors import invalid
+from thalweg._core.errors import UnimplementedError, invalid
 from thalweg._core.shapes import TensorShape
 from thalweg._formats.tensors import array_from, dtype_from, shape_from, shape_proto, tensor_proto
 
@@ -108,6 +109,10 @@ def _parsed(line: str) -> Signature:
     return Signature(line)
 
 
+def op_names() -> list[str]:
+    return list(_lines())
+
+
 def signature_of(op_name: str) -> Signature | None:
     return _parsed(_lines()[op_name]) if op_name in _lines() else None
 
@@ -122,7 +127,10 @@ def _default(value: Any, kind: str) -> Any:
     if kind == "shape":
         return TensorShape(value and [None if size < 0 else size for size in value])
     if kind == "type":
-        return _type(value)
+        # An op whose default is a quantized dtype must still be known, to be named as missing.
+        with suppress(UnimplementedError):
+            return _type(value)
+        return None
     return value.encode() if kind == "string" else value
 
 

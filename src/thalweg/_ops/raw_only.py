@@ -83,6 +83,21 @@ def nth_element(input: Tensor, n: Dim, *, reverse: bool = False) -> Tensor:
     return raw.TopKV2(input, count)[0][..., -1]
 
 
+@composite("BatchNormWithGlobalNormalization", types=INEXACT)
+def normalise_globally(
+    t: Tensor,
+    m: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    gamma: Tensor,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Tensor:
+    factor = raw.Rsqrt(v + variance_epsilon)
+    return (t - m) * (factor * gamma if scale_after_normalization else factor) + beta
+
+
 @host("ListDiff", returns=(None, "out_idx"))
 def list_difference(x: EagerTensor, y: EagerTensor, *, out_idx: DType = int32) -> list[Tensor]:
     """The elements of `x` that `y` lacks, and their places."""

@@ -12,17 +12,16 @@ import numpy as np
 
 from thalweg._core.context import eagerly, state
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import int64, uint64
+from thalweg._core.dtypes import int64, resource, uint64
 from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
-from thalweg._core.tensor import Tensor
+from thalweg._core.tensor import EagerTensor, Tensor, unwrap
+from thalweg._ops.random import BLOCKS_PER_NUMBER
 from thalweg._ops.state import Storage
 from thalweg._runtime.variables import Variable
 
 _LIMIT = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
-# A call reserves this many blocks of the stream for each number that it draws.
-BLOCKS_PER_NUMBER = 256
 
 
 class _Seeds:
@@ -92,6 +91,18 @@ class Stream:
         counter = raw.Pack([self._position.value(), convert(number)])
         self._position.assign_add(blocks)
         return convert(key[None]), counter
+
+
+def seeds_of(tensor: Tensor) -> tuple[int, int] | None:
+    """The seeds, if this is the handle of a graph's stream."""
+    is_handle = isinstance(tensor, EagerTensor) and tensor.dtype is resource
+    return traced_streams.get(unwrap(tensor)) if is_handle else None
+
+
+def restarted(tensor: Tensor) -> Tensor:
+    """For a seeded stream's handle, that of one which starts again. Any other tensor stays."""
+    pair = seeds_of(tensor)
+    return Stream.of_node(pair)._position.handle if pair and any(pair) else tensor
 
 
 def count_of(shape: Any) -> Tensor:

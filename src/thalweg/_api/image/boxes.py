@@ -14,19 +14,7 @@ from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of
-
-_PALETTE = [
-    [1, 1, 0, 1],
-    [0, 0, 1, 1],
-    [1, 0, 0, 1],
-    [0, 1, 0, 1],
-    [0.5, 0, 0.5, 1],
-    [0.5, 0.5, 0, 1],
-    [0.5, 0, 0, 1],
-    [0, 0, 0.5, 1],
-    [0, 1, 1, 1],
-    [1, 0, 1, 1],
-]
+from thalweg._ops.image.boxes import PALETTE
 
 
 def _floats(*values: Any) -> list[Tensor]:
@@ -154,6 +142,4 @@ def combined_non_max_suppression(
 @export("image.draw_bounding_boxes")
 def draw_bounding_boxes(images: Any, boxes: Any, colors: Any, name: Any = None) -> Tensor:
     canvases = convert(images, hint=float32)
-    return raw.DrawBoundingBoxesV2(
-        canvases, *_floats(boxes, _PALETTE if colors is None else colors)
-    )
+    return raw.DrawBoundingBoxesV2(canvases, *_floats(boxes, PALETTE if colors is None else colors))

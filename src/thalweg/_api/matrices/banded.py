@@ -46,13 +46,7 @@ def tridiagonal_matmul(
     diagonals: Any, rhs: Any, diagonals_format: str = "compact", name: Any = None
 ) -> Tensor:
     compact = compact_diagonals(diagonals, diagonals_format)
-    upper, main, lower = raw.Unpack(compact[..., None], num=3, axis=-3)
-    rows = convert(rhs, compact.dtype)
-    # Shifting the products keeps the two unused elements out, even if they are NaN.
-    edge = raw.ZerosLike((main * rows)[..., :1, :])
-    above = raw.ConcatV2([upper[..., :-1, :] * rows[..., 1:, :], edge], -2)
-    below = raw.ConcatV2([edge, lower[..., 1:, :] * rows[..., :-1, :]], -2)
-    return above + main * rows + below
+    return raw.TridiagonalMatMul(*raw.Split(-2, compact, num_split=3), convert(rhs, compact.dtype))
 
 
 @export("linalg.tridiagonal_solve")

@@ -8,9 +8,10 @@ from thalweg._api.exports import export
 from thalweg._api.losses import sigmoid_cross_entropy_with_logits, softmax_cross_entropy_with_logits
 from thalweg._api.sampling.candidates import log_uniform_candidate_sampler
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import float32, int32, int64
+from thalweg._core.dtypes import int64
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._graphs.candidates import accidental_hits
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of
 
@@ -28,9 +29,7 @@ def compute_accidental_hits(
     """The rows and the places in the sample where a true class was drawn. Nothing is random."""
     classes = convert(true_classes, int64)
     classes.shape.assert_is_compatible_with([None, num_true])
-    hits = raw.Where(raw.Equal(classes[:, :, None], convert(sampled_candidates, int64)))
-    weights = raw.Fill([dim_of(hits, 0)], convert(float32.min, float32))
-    return AccidentalHits(cast(hits[:, 0], int32), hits[:, 2], weights)
+    return AccidentalHits(*accidental_hits(classes, convert(sampled_candidates, int64)))
 
 
 def _rows(table: Any, ids: Tensor, like: Tensor) -> Tensor:

@@ -4,45 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from thalweg._api.exports import export
-from thalweg._api.random import Stream, draw_uniform, seeded
+from thalweg._api.random import Stream, seeded
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import as_dtype, float64
+from thalweg._core.dtypes import as_dtype
 from thalweg._core.registry import raw
-from thalweg._core.sizes import ceil_divide
 from thalweg._core.tensor import Tensor
+from thalweg._ops import seeded as drawing
 from thalweg._ops.casting import cast
-from thalweg._ops.elementwise import dim_of
 from thalweg._ops.random import PHILOX
+from thalweg._ops.seeded import followed_by, seed_from
 from thalweg._runtime import seeds
-
-
-def seed_from(stream: Stream) -> Tensor:
-    """A seed for a stateless op."""
-    return raw.StatelessRandomUniformFullIntV2([2], *stream, PHILOX, dtype=dtypes.int64)
-
-
-def _followed_by(shape: Any, parameters: Tensor) -> Tensor:
-    return raw.ConcatV2(
-        [cast(convert(shape, hint=dtypes.int32), dtypes.int32), raw.Shape(parameters)], 0
-    )
-
-
-def _categorical(logits: Any, num_samples: Any, dtype: Any, stream_for: Any) -> Tensor:
-    """Looks uniform numbers up in each row's running total. Logits that are not finite weigh 0."""
-    dtype, scores = as_dtype(dtype or dtypes.int64), raw.StopGradient(logits)
-    if dtype not in dtypes.INDICES:
-        raise ValueError(f"`dtype` must be int32 or int64, but is {dtype.name}.")
-    scores = raw.EnsureShape(cast(scores, float64), shape=[None, None])
-    scores = raw.SelectV2(raw.IsFinite(scores), scores, -np.inf)
-    largest = raw.Maximum(raw.Max(scores, 1, keep_dims=True), float64.min)
-    totals = raw.Cumsum(raw.Exp(scores - largest), 1)
-    shape = [dim_of(scores, 0), cast(convert(num_samples), dtypes.int32)]
-    targets = draw_uniform(shape, stream_for(shape), 0, totals[:, -1, None], float64)
-    return raw.UpperBound(totals, targets, out_type=dtype)
 
 
 @export("random.categorical")
@@ -50,17 +23,21 @@ def categorical(
     logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: Any = None
 ) -> Tensor:
     def stream_for(shape: list[Any]) -> Stream:
-        # Reserving as much as TensorFlow does keeps the later calls' numbers the same as its.
-        return seeds.draw([shape[0], 8 * ceil_divide(shape[1], 4)], seed, categorical)
+        return seeds.draw(drawing.categorical_reserve(shape), seed, categorical)
 
-    return _categorical(logits, num_samples, dtype, stream_for)
+    return drawing.categorical(logits, num_samples, as_dtype(dtype or dtypes.int64), stream_for)
 
 
 @export("random.stateless_categorical")
 def stateless_categorical(
     logits: Any, num_samples: Any, seed: Any, dtype: Any = dtypes.int64, name: Any = None
 ) -> Tensor:
-    return _categorical(logits, num_samples, dtype, lambda shape: seeded(seed))
+    return raw.StatelessMultinomial(
+        logits,
+        cast(convert(num_samples), dtypes.int32),
+        seed,
+        output_dtype=as_dtype(dtype or dtypes.int64),
+    )
 
 
 def _gamma_parameters(alpha: Any, beta: Any, dtype: Any) -> list[Tensor]:
@@ -84,7 +61,7 @@ def gamma(
 ) -> Tensor:
     """Draws `shape` samples for each pair of parameters."""
     alpha, beta = _gamma_parameters(alpha, beta, dtype)
-    return _gamma(_followed_by(shape, alpha + beta), seeds.draw([1], seed), alpha, beta)
+    return _gamma(followed_by(shape, alpha + beta), seeds.draw([1], seed), alpha, beta)
 
 
 @export("random.stateless_gamma")
@@ -106,7 +83,7 @@ def poisson(
     """Draws `shape` samples for each rate."""
     rates = convert(lam)
     return stateless_poisson(
-        _followed_by(shape, rates), seed_from(seeds.draw([1], seed)), rates, dtype
+        followed_by(shape, rates), seed_from(seeds.draw([1], seed)), rates, dtype
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from thalweg._api.exports import export
 from thalweg._api.random import Algorithm, Stream, as_algorithm, draw_normal, draw_uniform
-from thalweg._api.sampling.distributions import seed_from, stateless_binomial
+from thalweg._api.sampling.distributions import stateless_binomial
 from thalweg._core import dtypes
 from thalweg._core.context import eagerly
 from thalweg._core.convert import convert, first_tensor
@@ -18,6 +18,9 @@ from thalweg._core.errors import UnimplementedError
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
+from thalweg._ops.generators import read_and_skip
+from thalweg._ops.random import PHILOX
+from thalweg._ops.seeded import seed_from
 from thalweg._runtime import seeds
 from thalweg._runtime.trackable import AutoTrackable
 from thalweg._runtime.variables import Variable
@@ -110,13 +113,9 @@ class Generator(AutoTrackable):
         """Moves on as drawing `delta` numbers would, and returns the earlier state."""
         if self._alg is Algorithm.THREEFRY:
             raise UnimplementedError(None, None, "ThreeFry is not built. Use alg='philox'.")
-        blocks = cast(convert(delta, hint=int64), uint64) * seeds.BLOCKS_PER_NUMBER
+        count = cast(convert(delta, hint=int64), uint64)
         with self.state._storage.lock:
-            before = self.state.value()
-            low, high, key = raw.Unpack(cast(before, uint64), num=3)
-            moved = low + blocks
-            self.reset([moved, high + cast(moved < low, uint64), key])
-        return before
+            return read_and_skip(self.state.handle, PHILOX, count)
 
     def _stream(self, shape: Any) -> Stream:
         words = cast(self.skip(seeds.count_of(shape)), uint64)

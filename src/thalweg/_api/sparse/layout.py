@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from itertools import accumulate
 from typing import Any
 
 from thalweg._api.exports import export, overload
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import as_dtype, int64
+from thalweg._core.dtypes import as_dtype
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
@@ -25,6 +23,7 @@ from thalweg._ops.index_math import (
     take,
     true_positions,
 )
+from thalweg._ops.sparse import joining
 from thalweg._structures.sparse import SparseTensor, as_sparse, shape_from
 
 
@@ -90,18 +89,12 @@ def concat(
     if not isinstance(sp_inputs, list | tuple) or not sp_inputs:
         raise TypeError(f"`sp_inputs` must be a list of SparseTensors, but is {sp_inputs!r}.")
     parts = list(map(as_sparse, sp_inputs))
-    is_joined = cast(_is_axis(parts[0], axis), int64)
-    others = [part.dense_shape * (1 - is_joined) for part in parts]
+    is_axis = _is_axis(parts[0], axis)
     if len({part.shape.rank for part in parts} - {None}) > 1:
         raise ValueError(f"The ranks must match, but the shapes are {[x.shape for x in parts]}.")
-    for sizes in () if expand_nonconcat_dims else others[1:]:
-        ensure(raw.Equal(sizes, others[0]), "The shapes must match, except along the joined axis.")
-    offsets = [0, *accumulate(part.dense_shape * is_joined for part in parts)]
-    indices = [part.indices + offset for part, offset in zip(parts, offsets, strict=False)]
+    indices, values, shapes = zip(*(part._components() for part in parts), strict=True)
     joined = SparseTensor(
-        raw.ConcatV2(indices, 0),
-        raw.ConcatV2([part.values for part in parts], 0),
-        reduce(raw.Maximum, others) + offsets[-1],
+        *joining.joined(indices, values, shapes, is_axis, expands=expand_nonconcat_dims)
     )
     if all(part.shape for part in parts) and static_int(axis) is not None:
         joined.set_shape(_joined_shape(parts, int(axis), expand_nonconcat_dims))
@@ -133,18 +126,8 @@ def split(
     if num_split is None or axis is None:
         raise ValueError("tf.sparse.split needs `num_split` and `axis`.")
     x = as_sparse(sp_input)
-    is_cut = _is_axis(x, axis)
-    size = x.dense_shape[axis]
-    ensure((size >= num_split) & (num_split > 0), "`num_split` must be from 1 to the axis's size.")
-    short, longer = size // num_split, size % num_split
-    return [
-        slice_(
-            x,
-            raw.SelectV2(is_cut, part * short + raw.Minimum(longer, part), 0),
-            raw.SelectV2(is_cut, short + cast(longer > part, int64), x.dense_shape),
-        )
-        for part in range(num_split)
-    ]
+    pieces = joining.pieces(x.indices, x.values, x.dense_shape, _is_axis(x, axis), num_split)
+    return [SparseTensor(*piece) for piece in pieces]
 
 
 @export("sparse.retain")

@@ -17,6 +17,19 @@ from thalweg._core.tensor import Array, Tensor
 from thalweg._ops.arguments import checked_dims
 from thalweg._ops.image.batches import batch_dims
 
+PALETTE = [
+    [1, 1, 0, 1],
+    [0, 0, 1, 1],
+    [1, 0, 0, 1],
+    [0, 1, 0, 1],
+    [0.5, 0, 0.5, 1],
+    [0.5, 0.5, 0, 1],
+    [0.5, 0, 0, 1],
+    [0, 0, 0.5, 1],
+    [0, 1, 1, 1],
+    [1, 0, 1, 1],
+]
+
 
 @host("DrawBoundingBoxesV2", own={"boxes": {float32}, "colors": {float32}}, types=FLOATS)
 def draw_boxes(images: Tensor, boxes: Tensor, colors: Tensor) -> Tensor:

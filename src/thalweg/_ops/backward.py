@@ -1,0 +1,177 @@
+"""The gradients that TensorFlow's graphs hold as ops of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thalweg._core.convert import convert
+from thalweg._core.dtypes import (
+    FLOATS,
+    INDICES,
+    INEXACT,
+    REALS,
+    float32,
+    int64,
+)
+from thalweg._core.registry import Call, composite, raw
+from thalweg._core.sizes import (
+    UNKNOWN,
+    Dim,
+    axis_index,
+    exact,
+    merge,
+    product,
+)
+from thalweg._core.tensor import (
+    Tensor,
+    dims,
+)
+from thalweg._ops.arguments import checked_dims
+from thalweg._ops.casting import cast
+from thalweg._ops.checks import require, require_in_range
+from thalweg._ops.creation import positions, zeros
+from thalweg._ops.elementwise import conjugate, dim_of, reshape_like
+
+
+def _by_rule(forward: str, value: Tensor, g: Tensor) -> Tensor:
+    """For a rule that reads only the op's input, or only its result. `value` is that one."""
+    merge(dims(g), dims(value), "the shapes of the gradient and of the values")
+    op = getattr(raw, forward)
+    (gradient,) = op.gradient_rule(Call(op, [value], {}, [value]), g)
+    return gradient() if callable(gradient) else gradient
+
+
+def _of_result(name: str, forward: str, *, conjugates: bool) -> None:
+    """The rule conjugates a complex `y`. For some ops, TensorFlow's graph has done so already."""
+
+    @composite(name, types=INEXACT)
+    def op(y: Tensor, dy: Tensor) -> Tensor:
+        return _by_rule(forward, y if conjugates else conjugate(y), dy)
+
+
+def _of_activation(name: str, types: Any) -> None:
+    @composite(f"{name}Grad", types=types)
+    def op(gradients: Tensor, features: Tensor) -> Tensor:
+        return _by_rule(name, features, gradients)
+
+
+_of_result("SigmoidGrad", "Sigmoid", conjugates=False)
+_of_result("TanhGrad", "Tanh", conjugates=False)
+_of_result("SqrtGrad", "Sqrt", conjugates=True)
+_of_result("ReciprocalGrad", "Reciprocal", conjugates=True)
+_of_result("InvGrad", "Reciprocal", conjugates=True)
+for _name in ("Relu", "Relu6"):
+    _of_activation(_name, REALS)
+for _name in ("Elu", "Selu", "Softplus", "Softsign"):
+    _of_activation(_name, FLOATS)
+
+
+@composite("RsqrtGrad", types=INEXACT)
+def rsqrt_gradient(y: Tensor, dy: Tensor) -> Tensor:
+    return -0.5 * dy * conjugate(y * y * y)
+
+
+@composite("LeakyReluGrad", types=FLOATS)
+def leaky_relu_gradient(gradients: Tensor, features: Tensor, *, alpha: float = 0.2) -> Tensor:
+    return raw.SelectV2(features > 0, gradients, gradients * alpha)
+
+
+@composite("CholeskyGrad", types=FLOATS)
+def cholesky_gradient(factor: Tensor, grad: Tensor) -> Tensor:
+    lower = [raw.MatrixBandPart(matrix, -1, 0) for matrix in (factor, grad)]
+    return _by_rule("Cholesky", *lower)
+
+
+@composite(
+    "ConcatOffset",
+    many="shape",
+    types=INDICES,
+    static=("concat_dim",),
+    count=lambda attrs: attrs["N"],
+)
+def concat_offsets(concat_dim: Dim, shape: list[Tensor], *, N: int) -> list[Tensor]:
+    """Where each of the tensors with these shapes starts in their concatenation."""
+    shapes = raw.Pack(shape)
+    axis = axis_index(concat_dim, exact(dims(shapes)[1]))
+    is_joined = raw.Equal(positions(dims(shapes), 1), axis)
+    require(
+        is_joined | raw.Equal(shapes, shape[0]),
+        lambda: f"the shapes may differ only along axis {axis}.",
+    )
+    return list(
+        raw.Unpack(raw.SelectV2(is_joined, raw.Cumsum(shapes, 0, exclusive=True), 0), num=N)
+    )
+
+
+concat_offsets.shape(lambda concat_dim, shape, N: [dims(each) for each in shape])
+
+
+@composite("MaxPoolGradWithArgmax", types=FLOATS, own={"argmax": INDICES})
+def to_maxima(
+    input: Tensor,
+    grad: Tensor,
+    argmax: Tensor,
+    *,
+    include_batch_in_index: bool = False,
+    **window: Any,
+) -> Tensor:
+    """`argmax` says all that the window's attributes would."""
+    shape = dims(input)
+    merge(dims(grad), dims(argmax), "the shapes of `grad` and `argmax`")
+    require_in_range("argmax", argmax, product(shape if include_batch_in_index else shape[1:]))
+    places = cast(argmax, int64)
+    if not include_batch_in_index:
+        places += positions(dims(argmax), 0, int64) * product(shape[1:])
+    return reshape_like(raw.UnsortedSegmentSum(grad, places, product(shape)), input)
+
+
+def _batch_norm_gradients(
+    g: Tensor,
+    x: Tensor,
+    scale: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-4,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+) -> list[Tensor]:
+    """`mean` and `variance` are those that the forward op used, and left in its reserve spaces."""
+    shape = checked_dims(x, "x", (UNKNOWN,) * len(data_format))
+    checked_dims(g, "y_backprop", shape)
+    channel_axis = data_format.index("C")
+    others = [axis for axis in range(len(shape)) if axis != channel_axis]
+
+    def per_channel(values: Tensor) -> Tensor:
+        checked_dims(values, "scale, or a reserve space", (shape[channel_axis],))
+        return raw.Reshape(
+            values, [dim_of(x, channel_axis), *[1] * (len(shape) - 1 - channel_axis)]
+        )
+
+    g, factor = cast(g, scale.dtype), per_channel(raw.Rsqrt(variance + epsilon))
+    normal = (cast(x, scale.dtype) - per_channel(mean)) * factor
+    for_scale, for_offset = raw.Sum(g * normal, others), raw.Sum(g, others)
+    if is_training:
+        count = cast(convert(product(dim_of(x, axis) for axis in others)), g.dtype)
+        g = g - per_channel(for_offset / count) - normal * per_channel(for_scale / count)
+    unused = zeros((0,), scale.dtype)
+    return [cast(g * factor * per_channel(scale), x.dtype), for_scale, for_offset, unused, unused]
+
+
+def _define_batch_norm_gradient(name: str, reserves: int) -> None:
+    statistics = ("scale", *(f"reserve_space_{number + 1}" for number in range(reserves)))
+
+    @composite(
+        name,
+        inputs=("y_backprop", "x", *statistics),
+        own=dict.fromkeys(statistics, (float32,)),
+        types=FLOATS,
+        returns=(None, *[float32] * 4),
+    )
+    def op(*inputs: Tensor, **attrs: Any) -> list[Tensor]:
+        return _batch_norm_gradients(*inputs[:5], **attrs)
+
+
+_define_batch_norm_gradient("FusedBatchNormGrad", 2)
+_define_batch_norm_gradient("FusedBatchNormGradV2", 2)
+_define_batch_norm_gradient("FusedBatchNormGradV3", 3)

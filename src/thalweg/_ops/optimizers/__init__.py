@@ -1,0 +1,1 @@
+"""The ops with which a stored training graph updates its variables."""
