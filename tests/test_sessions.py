@@ -166,3 +166,13 @@ def test_sparse_results_come_back_as_their_parts(session):
     text = v1.placeholder(tf.string, [None])
     found = session.run(tf.strings.split(text).to_sparse(), {text: ["a b", "c"]})
     assert (found.values.tolist(), found.dense_shape.tolist()) == ([b"a", b"b", b"c"], [2, 2])
+
+
+def test_each_session_starts_a_seeded_stream_again():
+    with tf.Graph().as_default() as graph:
+        noise = tf.random.uniform([3], seed=1)
+    first, second = (
+        [session.run(noise).tolist() for _ in range(2)]
+        for session in (v1.Session(graph=graph), v1.Session(graph=graph))
+    )
+    assert first == second and first[0] != first[1]

@@ -15,7 +15,15 @@ from thalweg._core.shapes import TensorShape
 from thalweg._formats import bundle, messages
 from thalweg._formats.files import replacing
 from thalweg._formats.op_signatures import signature_of
-from thalweg._graphs.definitions import Body, Edge, body_of, closure, edge_of, predecessors
+from thalweg._graphs.definitions import (
+    Body,
+    Edge,
+    body_of,
+    closure,
+    edge_of,
+    predecessors,
+    trusting,
+)
 from thalweg._graphs.meta_graphs import read_either
 from thalweg._graphs.structures import read_tensor_info
 from thalweg._graphs.survey import Survey
@@ -111,7 +119,8 @@ class Inspection:
 
     def __init__(self, path: str, tags: Sequence[str] | None) -> None:
         self.parts: dict[str, _Part] = {}
-        self.lines = list(self._describe(path, tags))
+        with trusting(path):
+            self.lines = list(self._describe(path, tags))
 
     def _describe(self, path: str, tags: Sequence[str] | None) -> Iterator[str]:
         if os.path.basename(path) in (GRAPH_FILE, TEXT_GRAPH_FILE):

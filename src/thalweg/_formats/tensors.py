@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from thalweg._core.errors import UnimplementedError, damaged
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Array
 from thalweg._formats import messages
+from thalweg._formats.sorted_table import read_varints
 
 MAX_RANK = 64
 # A message may list one value for any number of elements, so its size limits nothing.
@@ -60,10 +63,13 @@ def shape_proto(shape: Any) -> Any:
     return messages.TensorShapeProto(dim=[{"size": -1 if n is None else n} for n in shape])
 
 
-def check_size(sizes: Sequence[int], dtype: DType, place: str) -> None:
+def check_size(
+    sizes: Sequence[int], dtype: DType, place: str, limit: int = MAX_TENSOR_BYTES
+) -> None:
     """Refuses a shape that no stored bytes vouch for, if it would take too much memory."""
-    if math.prod(filter(None, sizes)) * dtype.size > MAX_TENSOR_BYTES:
-        raise damaged(place, f"it claims the shape {list(sizes)}, which is over the limit of 2 GB.")
+    if math.prod(filter(None, sizes)) * dtype.size > limit:
+        reason = f"its shape {list(sizes)} is over the limit of {limit / 2**30:.0f} GB."
+        raise damaged(place, reason)
 
 
 def _listed(proto: Any, dtype: DType) -> Array:
@@ -79,6 +85,16 @@ def _listed(proto: Any, dtype: DType) -> Array:
     return np.array(values[:], dtype._numpy)
 
 
+def _packed_strings(content: bytes, count: int, place: str) -> Array:
+    """All the lengths come first, and then all the text."""
+    with suppress(ValueError):
+        lengths, start = read_varints(content, 0, count)
+        if start + sum(lengths) == len(content):
+            spans = pairwise(accumulate(lengths, initial=start))
+            return np.array([content[begin:end] for begin, end in spans], object)
+    raise damaged(place, f"{len(content)} bytes are not {count} strings.")
+
+
 def array_from(proto: Any, place: str = "A stored tensor") -> Array:
     """The elements, read-only. One value for all of them takes no more memory than that."""
     dtype, shape = dtype_from(proto.dtype), shape_from(proto.tensor_shape, place)
@@ -87,8 +103,10 @@ def array_from(proto: Any, place: str = "A stored tensor") -> Array:
     sizes = list(shape)
     check_size(sizes, dtype, place)
     count, content = math.prod(sizes), proto.tensor_content
+    if content and dtype is dtypes.string:
+        return _packed_strings(content, count, place).reshape(sizes)
     if content:
-        if dtype is dtypes.string or len(content) != count * dtype.size:
+        if len(content) != count * dtype.size:
             raise damaged(place, f"{len(content)} bytes are not {dtype.name} of shape {shape}.")
         flat = np.frombuffer(content, np.uint8 if dtype.is_bool else dtype._numpy)
         return flat.astype(dtype._numpy, copy=False).reshape(sizes)
@@ -113,3 +131,13 @@ def tensor_proto(array: Array, dtype: DType) -> Any:
     else:
         proto.tensor_content = array.tobytes()
     return proto
+
+
+def listed_proto(array: Array, dtype: DType) -> Any:
+    """With the elements in the field for their dtype, where the list may be cut short."""
+    flat = array.ravel()
+    if dtype in dtypes.HALVES or dtype.is_complex:
+        flat = flat.view(dtype.real_dtype._numpy if dtype.is_complex else np.uint16)
+    values = flat.tobytes() if dtype in dtypes.QUARTERS else flat.tolist()
+    listed = {_FIELDS.get(dtype.name, "int_val"): values}
+    return messages.TensorProto(dtype=dtype._enum, tensor_shape=shape_proto(array.shape), **listed)

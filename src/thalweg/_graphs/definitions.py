@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from thalweg._core.errors import OpError, damaged
+from thalweg._core.errors import NotBuiltError, OpError, damaged
 from thalweg._formats.op_signatures import signature_of
 
 # A node's name, and the number of one of its outputs.
@@ -16,6 +17,24 @@ Edge = tuple[str, int]
 _TENSOR_NAME = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 # Before this version of the format, a placeholder's empty shape meant any shape.
 _SCALAR_PLACEHOLDERS = 22
+
+
+@contextmanager
+def trusting(place: str) -> Iterator[None]:
+    """The parts of a file refer to each other by number and by name, and any may be wrong."""
+    try:
+        yield
+    except NotBuiltError:
+        raise
+    except (
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        AssertionError,
+        RecursionError,
+    ) as error:
+        raise damaged(place, f"its parts do not fit together ({error!r}).") from error
 
 
 def edge_of(tensor_name: str) -> Edge:

@@ -24,6 +24,7 @@ from thalweg._graphs.definitions import (
     StoredFunction,
     closure,
     predecessors,
+    trusting,
 )
 from thalweg._graphs.operations import apply_as, implementation
 from thalweg._graphs.resources import Ref, Resources, as_tensor
@@ -58,22 +59,24 @@ class Run:
         """The values of `edges`. The steps in `names` run as well."""
         targets = [edge[0] for edge in edges if edge not in given]
         targets += [name for name in names if (name, 0) not in given]
-        steps = closure(body, targets, lambda step: predecessors(step, given))
-        survey = Survey()
-        survey.add(steps)
-        survey.check(body.library.place)
-        frames = dataflow.find_frames(body, steps, given)
-        found = _Level(self, body, frames, dict(given)).evaluate(edges, targets)
+        with trusting(body.library.place):
+            steps = closure(body, targets, lambda step: predecessors(step, given))
+            survey = Survey()
+            survey.add(steps)
+            survey.check(body.library.place)
+            frames = dataflow.find_frames(body, steps, given)
+            found = _Level(self, body, frames, dict(given)).evaluate(edges, targets)
         for value in found:
             self.check_set(value)
         return list(map(as_tensor, found))
 
     def enter(self, library: Library, name: str, arguments: Sequence[Any]) -> list[Tensor]:
         """Calls a function that no survey has covered."""
-        survey = Survey()
-        survey.add_call(library, name)
-        survey.check(library.place)
-        return self.call(library[name], arguments)
+        with trusting(library.place):
+            survey = Survey()
+            survey.add_call(library, name)
+            survey.check(library.place)
+            return self.call(library[name], arguments)
 
     def call(self, function: StoredFunction, arguments: Sequence[Any]) -> list[Any]:
         if len(arguments) != len(function.arguments):

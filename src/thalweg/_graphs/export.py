@@ -9,7 +9,7 @@ from thalweg._core import dtypes
 from thalweg._core.errors import NotBuiltError
 from thalweg._core.graph import Graph, Node, has_effects, subgraphs
 from thalweg._core.loading import import_package
-from thalweg._core.tensor import EagerTensor, Spec, Tensor, spec_of, unwrap
+from thalweg._core.tensor import Spec, Tensor, spec_of
 from thalweg._formats.op_signatures import signature_of
 from thalweg._graphs.operations import is_storable
 from thalweg._graphs.writer import Functions, Parameter, Port, Writer, set_attr
@@ -24,8 +24,7 @@ class Seeds(NamedTuple):
 
 
 def seeds_of(tensor: Tensor) -> Seeds | None:
-    is_handle = isinstance(tensor, EagerTensor) and tensor.dtype is dtypes.resource
-    pair = seeds.traced_streams.get(unwrap(tensor)) if is_handle else None
+    pair = seeds.seeds_of(tensor)
     return pair and Seeds(*pair)
 
 

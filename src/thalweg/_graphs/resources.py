@@ -16,6 +16,8 @@ from thalweg._formats.tensors import check_size
 from thalweg._ops.state import value_of
 from thalweg._runtime.variables import Variable
 
+MAX_VARIABLE_BYTES = 1 << 40
+
 
 class Ref:
     """A version 1 variable on an edge. It is read when an op needs its value, and no sooner."""
@@ -46,9 +48,10 @@ class Resources:
     def variable(self, key: Hashable, name: str, dtype: DType, shape: TensorShape) -> Tensor:
         if key not in self.variables:
             sizes = [size or 0 for size in shape] if shape.rank is not None else []
-            check_size(sizes, dtype, f"The variable {name!r}")
-            is_text = dtype is dtypes.string
-            blank = np.full(sizes, b"", object) if is_text else np.zeros(sizes, dtype._numpy)
+            check_size(sizes, dtype, f"The variable {name!r}", MAX_VARIABLE_BYTES)
+            # It takes no memory until it is given a value.
+            zero = np.array(b"" if dtype is dtypes.string else 0, dtype._numpy)
+            blank = np.broadcast_to(zero, sizes)
             self.variables[key] = new_variable(EagerTensor(blank, dtype), name, shape=shape)
             self.unset[id(self.variables[key].handle)] = name
         return self.variables[key].handle

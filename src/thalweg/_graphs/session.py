@@ -21,6 +21,7 @@ from thalweg._graphs.definitions import Edge
 from thalweg._graphs.functions import ANY_LIST
 from thalweg._graphs.open_graph import OpenGraph, default_graph, defaults
 from thalweg._graphs.program import Program
+from thalweg._runtime import seeds
 from thalweg._structures.sparse import SparseTensor
 from thalweg._tracing.specs import CompositeTensor, TensorSpec
 
@@ -37,7 +38,9 @@ def program_of(graph: OpenGraph, program: Program | None = None) -> Program:
     """A program that knows what the graph has captured so far, such as tables."""
     program = program or Program(graph.body)
     stand_ins: Any = graph.inputs[len(graph.parameters) :]
-    program.fixed |= dict(zip((x.edge for x in stand_ins), graph.captured, strict=True))
+    for stand_in, tensor in zip(stand_ins, graph.captured, strict=True):
+        if stand_in.edge not in program.fixed:
+            program.fixed[stand_in.edge] = seeds.restarted(tensor)
     return program
 
 

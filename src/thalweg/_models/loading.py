@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,11 +12,11 @@ from thalweg._checkpoints.object_graph import stored_graph, stored_state
 from thalweg._core import nest
 from thalweg._core.context import eagerly
 from thalweg._core.convert import convert
-from thalweg._core.errors import NotBuiltError, damaged
+from thalweg._core.errors import damaged
 from thalweg._core.tensor import EagerTensor, Tensor, unwrap
 from thalweg._formats import bundle
 from thalweg._formats.tensors import array_from, dtype_from, shape_from
-from thalweg._graphs.definitions import SavedGradient, body_of, edge_of
+from thalweg._graphs.definitions import SavedGradient, body_of, edge_of, trusting
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.functions import LoadedFunction
 from thalweg._graphs.resources import Resources, new_variable
@@ -38,17 +37,6 @@ _CONTAINERS: dict[str, Any] = {
     "trackable_dict_wrapper": dict,
     "signature_map": lambda: objects.Signatures({}),
 }
-
-
-@contextmanager
-def _trusting(place: str) -> Iterator[None]:
-    """The parts of a file refer to each other by number and by name, and any may be wrong."""
-    try:
-        yield
-    except NotBuiltError:
-        raise
-    except (LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise damaged(place, f"its parts do not fit together ({error!r}).") from error
 
 
 class _Loader:
@@ -74,9 +62,9 @@ class _Loader:
         nodes = list(self._saved.nodes)
         names = {child.node_id: child.local_name for node in nodes for child in node.children}
         for number, node in enumerate(nodes):
-            with _trusting(f"{self._place}, at the object {number},"):
+            with trusting(f"{self._place}, at the object {number},"):
                 self._objects.append(self._made(number, node, names.get(number, "function")))
-        with _trusting(self._place):
+        with trusting(self._place):
             for number, node in enumerate(nodes):
                 if node.HasField("bare_concrete_function"):
                     self._objects[number] = self._bare(
@@ -87,10 +75,11 @@ class _Loader:
                     _attach(made, child.local_name, self._objects[child.node_id])
             self._register_gradients()
             for number, node in enumerate(nodes):
-                if node.HasField("resource"):
-                    self._objects[number]._initialize()
                 if node.saveable_objects and not node.HasField("variable"):
                     self._restore(number, node.saveable_objects)
+            for made in self._objects:
+                if isinstance(made, objects.RestoredResource):
+                    made._initialize()
             if self._options.experimental_load_function_aliases:
                 vars(self._objects[0])["function_aliases"] = self._aliases()
             return self._objects[0]
@@ -176,7 +165,7 @@ class _Loader:
         return LoadedFunction(title, body, (args, kwargs), outputs, captured=captured, **options)
 
     def _function(self, saved: Any, title: str) -> tuple[Any, Any, list[LoadedFunction]]:
-        with _trusting(f"{self._place}, at the function {title!r},"):
+        with trusting(f"{self._place}, at the function {title!r},"):
             signature = signature_from(saved.function_spec)
             traces = [
                 self._trace(name, title, signature=signature) for name in saved.concrete_functions
@@ -245,7 +234,7 @@ def load(export_dir: Any, tags: Any, options: LoadOptions) -> Any:
         if meta_graph.HasField("object_graph_def"):
             root = _Loader(folder, meta_graph, options).load()
         else:
-            with _trusting(str(folder.graph_file)):
+            with trusting(str(folder.graph_file)):
                 root = version_1.Model(folder, meta_graph)
     if hasattr(root, "__dict__"):
         info = meta_graph.meta_info_def

@@ -46,6 +46,15 @@ def _as_spec(leaf: Any) -> Any:
     return type_spec_from_value(leaf) if isinstance(leaf, CompositeTensor) else leaf
 
 
+def _output_specs(outputs: Any) -> Any:
+    """As in TensorFlow, a tensor that is returned under a key has that as its name."""
+    specs = nest.map_structure(_as_spec, outputs)
+    if type(specs) is not dict:
+        return specs
+    plain = ((key, spec) for key, spec in specs.items() if isinstance(spec, TensorSpec))
+    return specs | {key: TensorSpec.from_spec(spec, str(key)) for key, spec in plain}
+
+
 def _gradient_graph(node: Node) -> tuple[Graph, list[Any]]:
     """From a gradient for each input of an IdentityN, those that it passes back."""
     graph = Graph("custom_gradient", node.graph)
@@ -99,7 +108,7 @@ class Traces:
         saved = self._saved[signature.name]
         saved.bound_inputs.extend(bound)
         saved.canonicalized_input_signature.CopyFrom(encode(inputs))
-        saved.output_signature.CopyFrom(encode(nest.map_structure(_as_spec, outputs)))
+        saved.output_signature.CopyFrom(encode(_output_specs(outputs)))
         for node, (inner, found) in custom.items():
             seeds = tuple(TensorSpec(TensorShape(x.shape), x.dtype) for x in inner.parameters)
             name = self._write(inner, (seeds, {}), found, exports[0]).name
