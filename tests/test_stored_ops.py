@@ -161,7 +161,7 @@ def test_a_gradient_is_not_lost_in_a_ragged_variant():
     with tf.GradientTape() as tape:
         assert r.RaggedTensorToVariant(rt_dense_values=x, **given).shape == [2]
         tape.watch(x)
-        with pytest.raises(LookupError, match="RaggedTensorToVariant"):
+        with pytest.raises(NotImplementedError, match="RaggedTensorToVariant"):
             r.RaggedTensorToVariant(rt_dense_values=x, **given)
 
 

@@ -1,5 +1,7 @@
 """Ops that files hold and that no function of the API makes here."""
 
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
 from op_cases import a, f, i, without_gradient, z
@@ -88,6 +90,15 @@ def convolution(image, kernel, **attrs):
 def sparse_concat(indices, values, shape):
     parts = {"indices": [indices] * 2, "values": [values, -values], "shapes": [shape] * 2}
     return [r.SparseConcat(**parts, concat_dim=axis) for axis in (0, -1)]
+
+
+def hashed_crosses(indices, numbers, shape):
+    sparse = {"indices": [indices] * 2, "values": [numbers, [*"abcd"]], "shapes": [shape] * 2}
+    cross = partial(r.SparseCrossHashed, **sparse, salt=[3, -4])
+    return [
+        cross(dense_inputs=[numbers[:, None]], num_buckets=0, strong_hash=False),
+        cross(dense_inputs=[[["x", "y"]] * 4], num_buckets=1000, strong_hash=True),
+    ]
 
 
 def ragged_gather(outer, inner, values, rows):
@@ -365,6 +376,7 @@ KINKS = {
         shape=SHAPE,
         fixed={"split_dim": 1, "num_split": 2},
     ),
+    "hashed_crosses": (hashed_crosses, INDICES, int64([5, -1, 2**33, 0]), SHAPE),
     "ragged_gather": (ragged_gather, SPLITS, int64([0, 1, 3, 3, 5]), f(5, 2), i([[2, 1], [0, 2]])),
     "ragged_variants": (without_gradient(ragged_variants), SPLITS, int64([0, 1, 3, 3, 5]), f(5, 2)),
     "ragged_fill": case(

@@ -16,7 +16,7 @@ from thalweg._core.dtypes import (
     int64,
     variant,
 )
-from thalweg._core.errors import invalid
+from thalweg._core.errors import NotBuiltError, invalid
 from thalweg._core.registry import Op, host, raw
 from thalweg._core.sizes import (
     UNKNOWN,
@@ -90,7 +90,8 @@ encode.shape(lambda splits, values, batched_input: (UNKNOWN,) if batched_input e
 def _under_tape(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> list[Tensor]:
     """A tape cannot follow values into a variant, and would leave their gradient out unnoticed."""
     if any(tape.tracks(inputs[-1]) for tape in state.tapes):
-        raise LookupError(f"No gradient is defined for the op {op.name}. Use tf.stop_gradient.")
+        # Not a LookupError, which a loop holds back until a gradient arrives. None would.
+        raise NotBuiltError(f"The gradient of {op.name}")
     with entered(state.context):
         return [op(inputs[:-1], inputs[-1], **attrs)]
 

@@ -99,6 +99,12 @@ def sparse_cross_with_separator(site: Site) -> list[Port]:
     return site.emit("SparseCrossV2", *_cut(inputs, *[site.attrs["N"]] * 3), separator)
 
 
+@saved_by("SparseCrossHashed")
+def sparse_cross_hashed(site: Site) -> list[Port]:
+    groups = _cut(site.inputs[:-3], *[site.attrs["N"]] * 3)
+    return site.emit("SparseCrossHashed", *groups, *site.inputs[-3:])
+
+
 @saved_by("RaggedCross")
 def ragged_cross(site: Site) -> list[Port]:
     ragged, sparse = map(site.attrs["input_order"].count, "RS")

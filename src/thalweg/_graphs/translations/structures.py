@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 from thalweg._core.convert import convert
@@ -54,6 +55,11 @@ def split(
 ) -> list[Tensor]:
     pieces = joining.pieces(indices, values, shape, _is_axis(shape, split_dim), num_split)
     return [piece[part] for part in range(3) for piece in pieces]
+
+
+@translates("SparseCrossHashed")
+def cross_hashed(*parts: Any, N: int) -> Any:
+    return raw.SparseCrossHashed([*chain(*parts[:-3])], *parts[-3:], N=N)
 
 
 @translates("RaggedGather")

@@ -6,11 +6,12 @@ The ops take all their tensors as one list, in the order that TensorFlow's graph
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thalweg._core.dtypes import DType, int64, string
+from thalweg._core.dtypes import BOOLEAN, DType, int64, string
 from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import UNKNOWN
@@ -25,7 +26,7 @@ from thalweg._ops.text.elements import (
     tensor_of,
 )
 from thalweg._ops.text.farm_hash import MASK, fingerprint64
-from thalweg._ops.text.hashing import combined
+from thalweg._ops.text.hashing import combined, strong_hasher
 
 SEPARATOR = b"_X_"
 
@@ -134,7 +135,39 @@ def sparse_cross_v2(inputs: list[EagerTensor], sep: Tensor, *, N: int) -> Any:
     return left_aligned(cross.row_lengths, _joined(cross, scalar(sep, "sep")))
 
 
-for _op in (sparse_cross, sparse_cross_v2):
+@host(
+    "SparseCrossHashed",
+    many="inputs",
+    own={"inputs": None, "num_buckets": {int64}, "strong_hash": BOOLEAN, "salt": {int64}},
+    returns=(int64, int64, int64),
+)
+def sparse_cross_hashed(
+    inputs: list[EagerTensor],
+    num_buckets: EagerTensor,
+    strong_hash: EagerTensor,
+    salt: EagerTensor,
+    *,
+    N: int,
+) -> Any:
+    """As in TensorFlow, a sparse integer's low four bytes are hashed, and a dense one is kept."""
+    is_strong, count = scalar(strong_hash, "strong_hash"), int(scalar(num_buckets, "num_buckets"))
+    hash_of = strong_hasher(salt._value.ravel().tolist()) if is_strong else fingerprint64
+    cross, hashes = _cross(_sparse_then_dense(inputs, N)), []
+    for at, (values, chosen) in enumerate(cross.picks):
+        if values.dtype == object:
+            values = np.fromiter(map(hash_of, values), np.uint64)
+        elif at < N:
+            values = np.fromiter((hash_of(x.tobytes()) for x in values.astype("<u4")), np.uint64)
+        elif is_strong:
+            raise invalid("`strong_hash` cannot be used with a dense input of integers.")
+        hashes.append(values.astype(np.uint64)[chosen])
+    if count < 0 or not hashes:
+        raise invalid("need at least one input, and a `num_buckets` of at least 0.")
+    buckets = reduce(combined, hashes) % np.uint64(count or int64.max)
+    return left_aligned(cross.row_lengths, EagerTensor(buckets.astype(np.int64), int64))
+
+
+for _op in (sparse_cross, sparse_cross_v2, sparse_cross_hashed):
     _op.shape(lambda *inputs, **attrs: [(UNKNOWN, 2), (UNKNOWN,), (2,)])
 
 

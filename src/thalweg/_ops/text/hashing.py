@@ -61,14 +61,18 @@ def to_hash_bucket_fast(input: Tensor, *, num_buckets: int) -> Tensor:
     return _buckets(fingerprint64, input, num_buckets)
 
 
-@each_element("StringToHashBucketStrong", returns=int64)
-def to_hash_bucket_strong(input: Tensor, *, num_buckets: int, key: Sequence[int]) -> Tensor:
+def strong_hasher(key: Sequence[int]) -> Callable[[bytes], int]:
     from siphash24 import siphash24
 
     if len(key) != 2:
         raise invalid(f"`key` must have 2 elements, but has {len(key)}.")
     secret = struct.pack("<QQ", *(int(half) & MASK for half in key))
-    return _buckets(lambda text: siphash24(text, key=secret).intdigest() & MASK, input, num_buckets)
+    return lambda text: siphash24(text, key=secret).intdigest() & MASK
+
+
+@each_element("StringToHashBucketStrong", returns=int64)
+def to_hash_bucket_strong(input: Tensor, *, num_buckets: int, key: Sequence[int]) -> Tensor:
+    return _buckets(strong_hasher(key), input, num_buckets)
 
 
 @host("Fingerprint", types=NUMBERS | BOOLEAN | STRINGS, own={"method": STRINGS}, returns=uint8)
