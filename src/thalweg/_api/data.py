@@ -13,6 +13,7 @@ _NAMES = {
     "IteratorSpec": iterator.IteratorSpec,
     "NumpyIterator": iterator.NumpyIterator,
     "Options": options.Options,
+    "TFRecordDataset": readers.TFRecordDataset,
     "TextLineDataset": readers.TextLineDataset,
     "ThreadingOptions": options.ThreadingOptions,
     "UNKNOWN_CARDINALITY": stage.UNKNOWN_CARDINALITY,

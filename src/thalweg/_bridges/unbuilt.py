@@ -9,7 +9,7 @@ from thalweg._core.errors import NotBuiltError
 
 # With the namespace in place, an error can name the whole symbol.
 _NAMESPACES = """
-    estimator experimental.dtensor feature_column lite saved_model.experimental summary tpu train
+    estimator experimental.dtensor feature_column lite saved_model.experimental tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
 _CLASSES = """

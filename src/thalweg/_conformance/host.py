@@ -5,17 +5,23 @@ from __future__ import annotations
 REASONS = {
     "They work on strings": """
         AsString DecodeBase64 DecodeCSV DecodeCompressed DecodePaddedRaw DecodeRaw EncodeBase64
-        Fingerprint RaggedCross ReduceJoin RegexFullMatch RegexReplace SparseCross SparseCrossV2
-        StaticRegexFullMatch StaticRegexReplace StringFormat StringJoin StringLength StringLower
-        StringNGrams StringSplit StringSplitV2 StringStrip StringToHashBucket
-        StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper Substr
-        UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeScript UnicodeTranscode
-        UnsortedSegmentJoin""",
+        Fingerprint RaggedCross ReduceJoin RegexFullMatch RegexReplace SparseCross
+        SparseCrossHashed SparseCrossV2 StaticRegexFullMatch StaticRegexReplace StringFormat
+        StringJoin StringLength StringLower StringNGrams StringSplit StringSplitV2 StringStrip
+        StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringToNumber
+        StringUpper Substr UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeScript
+        UnicodeTranscode UnsortedSegmentJoin""",
     "They read or write a file format": """
         DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav DecodeWebP
         EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractJpegShape""",
     "They parse or serialize protocol buffers": """
-        ParseExampleV2 ParseSequenceExampleV2""",
+        AudioSummaryV2 DecodeJSONExample DeserializeManySparse DeserializeSparse
+        HistogramSummary ImageSummary MergeSummary ParseExampleV2 ParseSequenceExampleV2
+        ParseTensor ScalarSummary SerializeManySparse SerializeSparse SerializeTensor
+        TensorSummaryV2""",
+    "They write logs for TensorBoard": """
+        CloseSummaryWriter CreateSummaryFileWriter FlushSummaryWriter ImportEvent SummaryWriter
+        WriteGraphSummary WriteRawProtoSummary WriteSummary""",
     "They use files, the clock, the terminal or Python": """
         EagerPyFunc MatchingFiles Placeholder PrintV2 PyFunc PyFuncStateless ReadFile Timestamp
         WriteFile""",
@@ -28,15 +34,16 @@ REASONS = {
         ResourceCountUpTo""",
     "They build and read input pipelines": """
         AssertCardinalityDataset BatchDatasetV2 CSVDatasetV2 CacheDataset ConcatenateDataset
-        DatasetCardinality DatasetFingerprint DatasetToSingleElement DirectedInterleaveDataset
-        FilterDataset FixedLengthRecordDatasetV2 FlatMapDataset GeneratorDataset
-        GroupByWindowDataset IgnoreErrorsDataset InterleaveDataset IteratorGetNext
-        IteratorGetNextAsOptional ListDataset LoadDataset MakeIterator MapDataset
-        OptionalFromValue OptionalGetValue OptionalHasValue OptionalNone PaddedBatchDatasetV2
-        ParallelInterleaveDatasetV4 ParallelMapDatasetV2 PrefetchDataset RandomDatasetV2
-        RangeDataset RebatchDatasetV2 RepeatDataset SaveDataset ScanDataset ShardDataset
-        ShuffleDataset SkipDataset SnapshotDatasetV2 TakeDataset TakeWhileDataset TensorDataset
-        TensorSliceDataset TextLineDataset UnbatchDataset UniqueDataset WindowDataset ZipDataset""",
+        DatasetCardinality DatasetFingerprint DatasetToSingleElement DatasetToTFRecord
+        DirectedInterleaveDataset FilterDataset FixedLengthRecordDatasetV2 FlatMapDataset
+        GeneratorDataset GroupByWindowDataset IgnoreErrorsDataset InterleaveDataset
+        IteratorGetNext IteratorGetNextAsOptional ListDataset LoadDataset MakeIterator
+        MapDataset OptionalFromValue OptionalGetValue OptionalHasValue OptionalNone
+        PaddedBatchDatasetV2 ParallelInterleaveDatasetV4 ParallelMapDatasetV2 PrefetchDataset
+        RandomDatasetV2 RangeDataset RebatchDatasetV2 RepeatDataset SaveDataset ScanDataset
+        ShardDataset ShuffleDataset SkipDataset SnapshotDatasetV2 TFRecordDataset TakeDataset
+        TakeWhileDataset TensorDataset TensorSliceDataset TextLineDataset UnbatchDataset
+        UniqueDataset WindowDataset ZipDataset""",
     "The shape of a result depends on the data": """
         CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression DynamicPartition
         ListDiff NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5

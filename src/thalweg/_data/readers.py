@@ -17,11 +17,13 @@ from thalweg._data.dataset import DatasetV2
 from thalweg._data.interleaving import flat_map, interleave
 from thalweg._data.sources import as_paths, from_tensor_slices
 from thalweg._data.stage import Element, Items, Stage, at_least, attempt, dataset_op, expanded
+from thalweg._formats.compression import KINDS, open_bytes
 from thalweg._formats.files import local_path
+from thalweg._formats.records import read_records
 from thalweg._ops.arguments import require_choice
 from thalweg._ops.text.csv import FIELD_TYPES, FieldReader, csv_rows
 from thalweg._ops.text.elements import elements, scalar
-from thalweg._ops.text.lines import open_bytes, place, read_lines
+from thalweg._ops.text.lines import place, read_lines
 from thalweg._tracing.specs import TensorSpec
 
 _TEXT = TensorSpec((), dtypes.string)
@@ -31,7 +33,7 @@ def _from_files(
     filenames: Tensor, compression_type: Tensor, read: Callable[[bytes, str], Items]
 ) -> Stage:
     compression = scalar(compression_type, "compression_type").decode()
-    require_choice("compression_type", compression, ("", "GZIP", "ZLIB"))
+    require_choice("compression_type", compression, KINDS)
     return Stage(lambda run: expanded(elements(filenames), lambda path: read(path, compression)))
 
 
@@ -82,6 +84,28 @@ class TextLineDataset(_FileDataset):
         compression = _or(compression_type, "")
         super().__init__(
             lambda paths: text_line_dataset(paths, compression), filenames, num_parallel_reads
+        )
+
+
+@dataset_op("TFRecordDataset")
+def tf_record_dataset(filenames: Tensor, compression_type: Tensor) -> Stage:
+    return _from_files(filenames, compression_type, lambda *file: _as_texts(read_records(*file)))
+
+
+class TFRecordDataset(_FileDataset):
+    """The records of TFRecord files. Every checksum is verified."""
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: Any = None,
+        buffer_size: Any = None,
+        num_parallel_reads: Any = None,
+        name: str | None = None,
+    ) -> None:
+        compression = _or(compression_type, "")
+        super().__init__(
+            lambda paths: tf_record_dataset(paths, compression), filenames, num_parallel_reads
         )
 
 

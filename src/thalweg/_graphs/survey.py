@@ -20,7 +20,9 @@ MAX_STEPS = 2_000_000
 CONTROL_FLOW = frozenset("Enter Exit LoopCond Merge NextIteration Switch".split())
 _CALLS = frozenset("Case If StatefulPartitionedCall While".split())
 _FILE_WRITERS = frozenset(
-    "CreateSummaryFileWriter MergeV2Checkpoints Save SaveSlices SaveV2 WriteFile".split()
+    """
+    CreateSummaryFileWriter DatasetToTFRecord MergeV2Checkpoints Save SaveSlices SaveV2 WriteFile
+    """.split()
 )
 
 

@@ -37,6 +37,8 @@ from thalweg._tracing.trace_keys import (
 
 _MAX_TRACES = 256
 _runs_eagerly = False
+# Each of these is told the graph of every function that is called outside any other.
+CALL_WATCHERS: list[Callable[[Graph], None]] = []
 
 
 def run_functions_eagerly(run_eagerly: bool) -> None:
@@ -129,6 +131,8 @@ class ConcreteFunction(Trackable):
     def _run(self, tensors: list[Tensor]) -> Any:
         inputs = tensors + self.graph.captured
         if state.context.is_eager or state.context.is_open:
+            for watcher in CALL_WATCHERS:
+                watcher(self.graph)
             outputs = apply(control.call, inputs, {"f": self.graph})
         else:
             outputs = self.graph.replay(inputs)

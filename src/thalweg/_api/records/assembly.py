@@ -14,7 +14,7 @@ from thalweg._core.tensor import Tensor
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.sparse import SparseTensor
 
-_FACTORIES = {
+_FACTORIES: dict[type, Any] = {
     RaggedFeature.RowSplits: RaggedTensor.from_row_splits,
     RaggedFeature.RowLengths: RaggedTensor.from_row_lengths,
     RaggedFeature.RowStarts: RaggedTensor.from_row_starts,

@@ -112,7 +112,7 @@ class _Request:
     def results(self, outputs: Iterator[Tensor], serialized: Tensor) -> tuple[Any, Any]:
         """Takes its share of the op's outputs. Returns the features, and the lists' lengths."""
 
-        def take(keys: Features, parts: int) -> dict[str, tuple[Tensor, ...]]:
+        def take(keys: Features, parts: int) -> dict[str, tuple[Any, ...]]:
             groups = [list(islice(outputs, len(keys))) for _ in range(parts)]
             return dict(zip(keys, zip(*groups, strict=True), strict=True))
 

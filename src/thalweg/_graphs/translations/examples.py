@@ -88,6 +88,7 @@ def parse_sequence_example(
     defaults: list[Tensor],
     *,
     feature_list_dense_missing_assumed_empty: Keys,
+    Ncontext_dense: int,
     context_sparse_types: Types,
     feature_list_sparse_types: Types,
     feature_list_dense_types: Types,

@@ -3,59 +3,16 @@
 from __future__ import annotations
 
 import codecs
-import gzip
 import io
 import os
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from thalweg._core.errors import DataLossError, invalid
-from thalweg._formats.files import accessing
-from thalweg._ops.arguments import require_choice
+from thalweg._core.errors import invalid
+from thalweg._formats.compression import open_bytes
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _GZIP_MARK = b"\x1f\x8b\x08"
-
-
-class _Inflating(io.RawIOBase):
-    """Reads a zlib stream, for which the standard library has no file class."""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._file = file
-        self._inflater = zlib.decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._file.read(io.DEFAULT_BUFFER_SIZE)
-            if data := self._inflater.decompress(packed, len(buffer)):
-                buffer[: len(data)] = data
-                return len(data)
-            if not packed:
-                raise EOFError("the file ends before its data does")
-        return 0
-
-
-@contextmanager
-def open_bytes(path: Any, compression: str = "") -> Iterator[io.BufferedIOBase]:
-    """Yields the file's contents, decompressed. Any failure to read them names the file."""
-    require_choice("compression_type", compression, ("", "GZIP", "ZLIB"))
-    with accessing(path) as name, open(name, "rb") as file:
-        try:
-            if compression == "GZIP":
-                yield gzip.GzipFile(fileobj=file)
-            elif compression == "ZLIB":
-                yield io.BufferedReader(_Inflating(file))
-            else:
-                yield file
-        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise DataLossError(
-                None, None, f"{name} is not valid {compression}: {error}."
-            ) from None
 
 
 def lines_with_ends(path: Any, compression: str = "", encoding: str = "utf-8") -> Iterator[bytes]:

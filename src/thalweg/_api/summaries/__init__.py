@@ -1,0 +1,1 @@
+"""`tf.summary`: logs for TensorBoard, written without its package."""

@@ -1,0 +1,1 @@
+"""Ops that make and write what TensorBoard shows."""
