@@ -9,6 +9,7 @@ import numpy as np
 
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import string
+from thalweg._core.errors import damaged
 from thalweg._core.tensor import Array, EagerTensor, Tensor, wrap
 from thalweg._formats import bundle, messages
 from thalweg._runtime.trackable import children_of
@@ -54,27 +55,55 @@ class ObjectGraph:
             self.children.append({key: self._number(x, prefix + _escaped(key)) for key, x in found})
         return number
 
-    def _state(self, number: int) -> Iterator[tuple[str, str, Any]]:
-        """Each name, key and value of an object's own state."""
-        serialize = getattr(self.objects[number], "_serialize_to_tensors", dict)
-        for name, value in serialize().items():
-            yield name, f"{self.paths[number]}/.ATTRIBUTES/{_escaped(name)}", value
+    def _state(self, number: int, node: Any) -> dict[str, Any]:
+        """An object's own state by key. The keys are noted in `node`."""
+        owner, start = self.objects[number], f"{self.paths[number]}/.ATTRIBUTES/"
+        state: dict[str, Any] = getattr(owner, "_serialize_to_tensors", dict)()
+        # A table or an iterator has one attribute, whose key each of its tensors extends.
+        shared = getattr(owner, "_attribute_name", "")
+        full_name = getattr(owner, "_shared_name", "")
+        for name in [shared] if shared else state:
+            node.attributes.add(
+                name=name, full_name=full_name, checkpoint_key=start + _escaped(name)
+            )
+        return {start + _escaped(shared + name): value for name, value in state.items()}
+
+    def _states(self, proto: Any) -> Iterator[tuple[str, Any]]:
+        for number, children in enumerate(self.children):
+            yield from self._state(number, proto.nodes.add(children=references(children))).items()
+        useful = leading_to_state(proto.nodes)
+        for number, node in enumerate(proto.nodes):
+            node.has_checkpoint_values.value = number in useful
 
     def described(self) -> Any:
         proto = messages.TrackableObjectGraph()
-        for number, children in enumerate(self.children):
-            node = proto.nodes.add(children=references(children))
-            full_name = getattr(self.objects[number], "_shared_name", "")
-            for name, key, _ in self._state(number):
-                node.attributes.add(name=name, full_name=full_name, checkpoint_key=key)
+        for _ in self._states(proto):
+            pass
         return proto
 
     def tensors(self) -> Iterator[tuple[str, Array]]:
         """Everything that a checkpoint holds, one tensor at a time, and then the graph itself."""
-        for number in range(len(self.objects)):
-            for _, key, value in self._state(number):
-                yield key, np.asarray(convert(value))
-        yield GRAPH_KEY, wrap(messages.serialize(self.described()), string)._value
+        proto = messages.TrackableObjectGraph()
+        for key, value in self._states(proto):
+            yield key, np.asarray(convert(value))
+        yield GRAPH_KEY, wrap(messages.serialize(proto), string)._value
+
+
+def attributes_of(node: Any) -> list[Any]:
+    """Keras 2 stored each layer's config too, which nothing restores."""
+    return [each for each in node.attributes if each.name != "OBJECT_CONFIG_JSON"]
+
+
+def leading_to_state(nodes: Any) -> set[int]:
+    """The stored objects that have tensors, or have a descendant that does."""
+    parents: dict[int, list[int]] = {}
+    for number, node in enumerate(nodes):
+        for child in node.children:
+            parents.setdefault(child.node_id, []).append(number)
+    found = [number for number, node in enumerate(nodes) if attributes_of(node)]
+    for number in found:
+        found.extend(parents.pop(number, ()))
+    return set(found)
 
 
 def references(children: Mapping[str, int]) -> list[dict[str, Any]]:
@@ -83,18 +112,30 @@ def references(children: Mapping[str, int]) -> list[dict[str, Any]]:
 
 def stored_graph(reader: bundle.Reader) -> Any:
     place = f"{reader.prefix}, at {GRAPH_KEY},"
-    return messages.parse(messages.TrackableObjectGraph, reader.read(GRAPH_KEY).item(), place)
+    if reader.describe(GRAPH_KEY) != (string, ()):
+        raise damaged(place, "the graph of objects is not one string.")
+    graph = messages.parse(messages.TrackableObjectGraph, reader.read(GRAPH_KEY).item(), place)
+    numbers = [0, *(child.node_id for node in graph.nodes for child in node.children)]
+    if min(numbers) < 0 or max(numbers) >= len(graph.nodes):
+        raise damaged(place, "it refers to an object that it does not hold.")
+    return graph
 
 
-def stored_state(reader: bundle.Reader, node: Any) -> dict[str, Tensor]:
-    """One object's tensors. An older table has one attribute, whose key starts each of theirs."""
+def stored_keys(reader: bundle.Reader, node: Any) -> dict[str, str]:
+    """The keys of one object's tensors, by the names that the object knows them under."""
     keys = {}
-    for attribute in node.attributes:
+    for attribute in attributes_of(node):
         key = attribute.checkpoint_key
         if key in reader:
             keys[attribute.name] = key
         else:
             keys |= {name.removeprefix(key): name for name in reader.names if name.startswith(key)}
-    return {
-        name: EagerTensor(reader.read(key), reader.describe(key)[0]) for name, key in keys.items()
-    }
+    return keys
+
+
+def stored_tensor(reader: bundle.Reader, key: str) -> Tensor:
+    return EagerTensor(reader.read(key), reader.describe(key)[0])
+
+
+def stored_state(reader: bundle.Reader, node: Any) -> dict[str, Tensor]:
+    return {name: stored_tensor(reader, key) for name, key in stored_keys(reader, node).items()}

@@ -14,7 +14,12 @@ from thalweg._core.graph import Graph, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor, unwrap
-from thalweg._data.randomness import element_positions, is_stream_position
+from thalweg._data.randomness import (
+    current_call,
+    element_positions,
+    fresh_start,
+    is_stream_position,
+)
 from thalweg._data.stage import Element, Run
 from thalweg._data.structure import flat_specs, specs_of, structured
 from thalweg._runtime import placement, seeds
@@ -98,11 +103,12 @@ class ElementFunction:
     def numbered(self, run: Run) -> Callable[[int, Element], Element]:
         """For one pass, a function of an element and its number that any thread may call."""
         positions = {at: element_positions(self._captured[at], run) for at in self._random}
-        _, repeats = run.number_pass(self._graph)
+        start, repeats = run.number_pass(self._graph, fresh_start)
         executor = executor_of(self._graph)
 
         def call(number: int, element: Element) -> Element:
             inputs = [*element, *self._captured]
+            outer, current_call.place = current_call.place, (*start, repeats, number)
             try:
                 with placed_on(placement.HOST):
                     for at, position in positions.items():
@@ -111,6 +117,8 @@ class ElementFunction:
             except OpError as error:
                 error._reason += _described(element)
                 raise
+            finally:
+                current_call.place = outer
 
         return call
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from thalweg._core import nest
 from thalweg._core.context import eagerly, state
-from thalweg._core.dtypes import variant
+from thalweg._core.dtypes import DType, string, variant
 from thalweg._core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -18,10 +18,12 @@ from thalweg._core.errors import (
 )
 from thalweg._core.registry import host
 from thalweg._core.tensor import Spec, Tensor, unwrap, wrap
+from thalweg._data import positions
 from thalweg._data.handle import Handle, HandleSpec
 from thalweg._data.optional import Optional
 from thalweg._data.stage import Element, Run, Stage
 from thalweg._data.structure import flat_specs, leaf_specs, structured
+from thalweg._runtime.trackable import Trackable, catch_up
 
 _MOST_TRACED_STEPS = 10_000
 
@@ -30,12 +32,14 @@ class Cursor:
     """A pass over a dataset's elements, which threads may share."""
 
     def __init__(self, stage: Stage) -> None:
+        self._stage, self._run, self._taken = stage, Run(), 0
         with eagerly():
-            self._items = stage.elements(Run())
+            self._items = stage.elements(self._run)
         self._lock = threading.RLock()
         self._is_interrupted = False
 
     def advance(self) -> Element | None:
+        catch_up()
         with self._lock, eagerly():
             # An exception ends the generators that it passes through, which must not look like
             # the end of the data.
@@ -45,9 +49,19 @@ class Cursor:
             self._is_interrupted = True
             item = next(self._items, None)
             self._is_interrupted = False
+            self._taken += item is not None
         if isinstance(item, OpError):
             raise for_consumer(item) from item.__cause__
         return item
+
+    def position(self) -> bytes:
+        with self._lock:
+            return positions.describe(self._stage, self._run, self._taken)
+
+    def move_to(self, position: bytes) -> None:
+        with self._lock, eagerly():
+            self._run, self._taken, self._items = positions.replay(self._stage, position)
+            self._is_interrupted = False
 
 
 def for_consumer(error: OpError) -> OpError:
@@ -81,7 +95,22 @@ next_optional.shape(lambda iterator: ())
 next_element.shape(lambda iterator, specs: specs)
 
 
-class DatasetIterator(Handle):
+class _Resumable(Trackable):
+    """An iterator whose position a checkpoint holds."""
+
+    _handle: Tensor
+    _is_exported = False
+    _attribute_name = "ITERATOR"
+    _stored_dtypes: ClassVar[dict[str, DType]] = {"_STATE": string}
+
+    def _serialize_to_tensors(self) -> dict[str, Tensor]:
+        return {"_STATE": wrap(unwrap(self._handle).position(), string)}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> None:
+        unwrap(self._handle).move_to(unwrap(restored_tensors["_STATE"]))
+
+
+class DatasetIterator(Handle, _Resumable):
     """A position in a dataset. It may be passed to a `tf.function`, or made in one."""
 
     _traced_steps = 0, 0
@@ -133,7 +162,7 @@ class IteratorSpec(HandleSpec):
     value_type = DatasetIterator
 
 
-class NumpyIterator:
+class NumpyIterator(_Resumable):
     """Gives a dataset's elements with NumPy arrays in place of tensors."""
 
     def __init__(self, dataset: Any) -> None:
@@ -143,6 +172,7 @@ class NumpyIterator:
             if isinstance(spec, HandleSpec):
                 raise TypeError(f"`as_numpy_iterator` cannot turn {spec} into arrays.")
         self._iterator = iter(dataset)
+        self._handle = self._iterator._handle
 
     def __iter__(self) -> NumpyIterator:
         return self

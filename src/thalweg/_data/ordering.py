@@ -44,11 +44,13 @@ def shuffle_dataset(
 ) -> Stage:
     most = None if buffer_size == UNKNOWN_CARDINALITY else at_least(1, "buffer_size", buffer_size)
     words = RandomWords(seed, seed2, varies=reshuffle_each_iteration)
-    return Stage(
+    stage = Stage(
         lambda run: _shuffled(input_dataset.items(run), most, words.for_pass(run)),
         input_dataset.count,
         input_dataset.rows,
     )
+    stage.words = words
+    return stage
 
 
 @method()

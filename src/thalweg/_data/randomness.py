@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from thalweg._core import dtypes
 from thalweg._core.resident import on_host
 from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, unwrap, wrap
-from thalweg._data.stage import Run
+from thalweg._data.stage import Run, Start
 from thalweg._ops.random import random_bits
 from thalweg._ops.state import Storage
 from thalweg._runtime import seeds
@@ -43,21 +45,49 @@ def _words(key: int, stream: int, first_block: int = 0) -> Iterator[int]:
     return itertools.chain.from_iterable(chunks(first_block, 64))
 
 
+class _Call(threading.local):
+    # While a function of the pipeline runs: its start, its pass and the element's number.
+    place: tuple[int, ...] | None = None
+
+
+current_call = _Call()
+
+
+def fresh_start() -> Start:
+    """A dataset made for an element follows from that element's place, so it can be made again."""
+    if current_call.place is None:
+        return (int.from_bytes(os.urandom(8)),)
+    current_call.place = (_hashed(*current_call.place),)
+    return current_call.place
+
+
+def _hashed(*numbers: int) -> int:
+    text = b" ".join(b"%d" % number for number in numbers)
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
+
+
 class RandomWords:
     """Gives each pass over a stage its stream of random integers, the same as TensorFlow's."""
 
     def __init__(self, seed: int, seed2: int, *, varies: bool) -> None:
         is_seeded = (seed, seed2) != _NO_SEEDS
-        self._seeds = (seed, seed2) if is_seeded else (int.from_bytes(os.urandom(8)), 0)
+        self._seeds: Start = (seed, seed2) if is_seeded else (*fresh_start(), 0)
         self._varies = varies
         self._runs = itertools.count()
 
+    def next_start(self) -> Start:
+        return *self._seeds, next(self._runs)
+
+    def resume(self, start: Start) -> None:
+        """Later iterators carry on from the one that had this start."""
+        self._seeds, self._runs = start[:2], itertools.count(start[2] + 1)
+
     def for_pass(self, run: Run) -> Iterator[int]:
-        if not self._varies:
-            return _words(*self._seeds)
-        runs, repeats = run.number_pass(self, self._runs.__next__)
-        block, skipped = divmod(2 * (runs + (repeats << 32)), _WORDS_PER_BLOCK)
-        return _words(*itertools.islice(_words(*self._seeds, block), skipped, skipped + 2))
+        (key, stream, runs), repeats = run.number_pass(self, self.next_start)
+        if self._varies:
+            block, skipped = divmod(2 * (runs + (repeats << 32)), _WORDS_PER_BLOCK)
+            key, stream = itertools.islice(_words(key, stream, block), skipped, skipped + 2)
+        return _words(key, stream)
 
 
 class _ElementPosition(Storage):
@@ -71,24 +101,23 @@ def is_stream_position(tensor: Tensor) -> bool:
     return isinstance(storage, _ElementPosition) or storage in seeds.traced_streams
 
 
+def next_stream_start(storage: Storage) -> Start:
+    with storage.lock:
+        number = int(on_host(storage.array))
+        storage.array, storage.is_shared = np.array((number + 1) % 2**64, np.uint64), True
+    return (number,)
+
+
 def element_positions(handle: Tensor, run: Run) -> Callable[[int], Tensor]:
     """For one pass, gives each element a place of its own in a random op's stream.
 
     The op's real position only counts the runs, so `tf.random.set_seed` starts them anew.
     """
     storage: Storage = unwrap(handle)
-
-    def next_run() -> int:
-        with storage.lock:
-            number = int(on_host(storage.array))
-            storage.array, storage.is_shared = np.array((number + 1) % 2**64, np.uint64), True
-        return number
-
-    this_pass = run.number_pass(storage, next_run)
+    (runs,), repeats = run.number_pass(storage, partial(next_stream_start, storage))
 
     def position(number: int) -> Tensor:
-        digest = hashlib.blake2b(b"%d %d %d" % (*this_pass, number), digest_size=8).digest()
-        start = EagerTensor(np.array(int.from_bytes(digest), np.uint64), dtypes.uint64)
+        start = EagerTensor(np.array(_hashed(runs, repeats, number), np.uint64), dtypes.uint64)
         own = _ElementPosition(start, run, trainable=False)
         return wrap(own, dtypes.resource, handle._content)
 

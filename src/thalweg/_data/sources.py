@@ -116,7 +116,9 @@ def counter(
 @dataset_op("RandomDatasetV2", static=("seed", "seed2"))
 def random_dataset(seed: int, seed2: int, *, rerandomize_each_iteration: bool) -> Stage:
     words = RandomWords(seed, seed2, varies=rerandomize_each_iteration)
-    return Stage(words.for_pass, math.inf, _numbers_as(int64))
+    stage = Stage(words.for_pass, math.inf, _numbers_as(int64))
+    stage.words = words
+    return stage
 
 
 @method()

@@ -26,25 +26,31 @@ Element: TypeAlias = Sequence[Any]
 Items: TypeAlias = Iterator[Any]
 # A number of elements: an int, infinity, or NaN if it is not known.
 Count: TypeAlias = Any
+Start: TypeAlias = tuple[int, ...]
 END: Any = object()
 
 
 class Run:
-    """The life of one iterator, in which a stage may be passed over many times."""
+    """The life of one iterator, in which a stage may be passed over many times.
 
-    def __init__(self) -> None:
-        self._passes: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+    Each source of randomness has a *start* in a run, which settles all that it gives there.
+    """
+
+    def __init__(self, starts: Iterable[tuple[Any, Start]] = ()) -> None:
+        self._passes = weakref.WeakKeyDictionary({owner: (start, 0) for owner, start in starts})
         self._lock = threading.Lock()
 
-    def number_pass(self, owner: Any, next_run: Callable[[], int] = int) -> tuple[int, int]:
-        """Numbers this run among `owner`'s, and this pass among the run's.
+    def number_pass(
+        self, owner: Any, draw: Callable[[], Start], passes: int = 1
+    ) -> tuple[Start, int]:
+        """`owner`'s start in this run, drawn on first use, and how many passes it has made.
 
         One running count would depend on how far ahead an abandoned iterator had read.
         """
         with self._lock:
-            run, repeats = self._passes.get(owner) or (next_run(), 0)
-            self._passes[owner] = run, repeats + 1
-        return run, repeats
+            start, repeats = self._passes.get(owner) or (draw(), 0)
+            self._passes[owner] = start, repeats + passes
+        return start, repeats
 
 
 class Stage:
@@ -58,6 +64,8 @@ class Stage:
     # The op that made this stage, with its arguments and attributes.
     origin: tuple[Any, ...] | None = None
     fingerprint: int | None = None
+    # Its RandomWords, if it has any.
+    words: Any = None
 
     def __init__(
         self,

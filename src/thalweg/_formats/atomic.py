@@ -36,19 +36,12 @@ def _stage_prefix(key_file: str) -> str:
     return f".saving-{hashlib.sha256(os.fsencode(key_file)).hexdigest()[:12]}-"
 
 
-def discard_leftovers(folder: str, key_file: str) -> None:
-    """Removes what killed saves left behind. Call it only once no file is a link into that."""
-    for name in os.listdir(folder):
-        if name.startswith(_stage_prefix(key_file)):
-            shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
-
-
 class _Change:
-    def __init__(self, folder: Path, key_file: str) -> None:
-        self.folder = folder
-        self.stage = folder / f"{_stage_prefix(key_file)}{os.urandom(6).hex()}"
-        self.new, self.old, self.current = (self.stage / x for x in ("new", "old", "current"))
-        self.linked: list[str] = []
+    """The stage holds the `new` files, second names of the `old` ones, and the shared link."""
+
+    def __init__(self, stage: Path) -> None:
+        self.folder, self.stage = stage.parent, stage
+        self.new, self.old, self.current = (stage / x for x in ("new", "old", "current"))
 
     def _link(self, target: str, path: Path) -> None:
         os.symlink(target, self.stage / "link")
@@ -61,6 +54,7 @@ class _Change:
                 (self.old / name).parent.mkdir(parents=True, exist_ok=True)
                 os.link((self.folder / name).resolve(), self.old / name)
             self._link("old", self.current)
+            _sync(self.stage)
         except OSError as error:
             if error.errno not in _NO_LINKS:
                 raise
@@ -70,29 +64,41 @@ class _Change:
     def switch(self, names: Collection[str]) -> None:
         for name in names:
             path = self.folder / name
-            self.linked.append(name)
             self._link(os.path.relpath(self.current / name, path.parent.resolve()), path)
         for parent in {(self.folder / name).parent for name in names}:
             _sync(parent)
         self._link("new", self.current)
         _sync(self.stage)
 
-    def settle(self) -> None:
-        """Makes plain files of the links, whichever contents they lead to."""
-        for name in self.linked:
+    def finish(self) -> None:
+        """Makes plain files of the links, whichever contents they lead to, and clears the stage.
+
+        It goes by what is on the disk, so it also finishes a change that was killed.
+        """
+        for name in {*files_under(self.old), *files_under(self.new)}:
+            path = self.folder / name
+            if not path.is_symlink() or self.stage.name not in path.readlink().parts:
+                continue
             if (self.current / name).exists():
-                os.replace(self.current / name, self.folder / name)
-                # Renaming one name of a file over another leaves both.
-                (self.current / name).unlink(missing_ok=True)
+                os.replace(self.current / name, path)
             else:
-                (self.folder / name).unlink(missing_ok=True)
-        self.linked = []
+                path.unlink()
+            _sync(path.parent)
+        shutil.rmtree(self.stage)
 
     def rename_in_turn(self, names: Collection[str], old: Collection[str], key_file: str) -> None:
         for name in sorted(names, key=key_file.__eq__):
             os.replace(self.new / name, self.folder / name)
+            _sync((self.folder / name).parent)
         for name in set(old).difference(names):
-            (self.folder / name).unlink(missing_ok=True)
+            (self.folder / name).unlink()
+
+
+def discard_leftovers(folder: str, key_file: str) -> None:
+    """Clears up after killed changes. What a reader finds stays as it is."""
+    for name in os.listdir(folder):
+        if name.startswith(_stage_prefix(key_file)):
+            _Change(Path(folder, name).resolve()).finish()
 
 
 @contextmanager
@@ -101,7 +107,10 @@ def replacing_together(folder: str, key_file: str, old: Collection[str]) -> Iter
 
     A reader starts with `key_file`. While there is none, it is enough to move that in last.
     """
-    change = _Change(Path(folder).resolve(), key_file)
+    os.makedirs(folder, exist_ok=True)
+    # This comes first, since the new files may need the space.
+    discard_leftovers(folder, key_file)
+    change = _Change(Path(folder).resolve() / f"{_stage_prefix(key_file)}{os.urandom(6).hex()}")
     try:
         change.new.mkdir(parents=True)
         yield str(change.new)
@@ -109,17 +118,24 @@ def replacing_together(folder: str, key_file: str, old: Collection[str]) -> Iter
         for name in names:
             _sync(change.new / name)
             (change.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        present = [name for name in {*old, *names} if (change.folder / name).exists()]
-        if key_file in present and change.keep(present):
-            change.switch(sorted({*old, *names}))
-            change.settle()
+        present = {name for name in {*old, *names} if (change.folder / name).exists()}
+        touched = sorted(present.union(names))
+        # An old file with no successor may be what readers start with, such as a graph as text.
+        is_read = key_file in present or not present.issubset(names)
+        if is_read and len(touched) > 1 and change.keep(present):
+            change.switch(touched)
         else:
-            change.rename_in_turn(names, old, key_file)
-        _sync(change.folder)
+            change.rename_in_turn(names, present, key_file)
     except BaseException:
         # If even this fails, the links stay, and they still lead to one whole state.
         with suppress(OSError):
-            change.settle()
-            shutil.rmtree(change.stage)
+            change.finish()
         raise
-    discard_leftovers(folder, key_file)
+    change.finish()
+
+
+def write_file(path: str, data: bytes) -> None:
+    """Replaces one file, durably."""
+    folder, name = os.path.split(path)
+    with replacing_together(folder or ".", name, ()) as staging:
+        Path(staging, name).write_bytes(data)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from thalweg._checkpoints import state_file
 from thalweg._core import dtypes
 from thalweg._core.context import eagerly
 from thalweg._core.convert import convert
@@ -125,7 +126,14 @@ class Saver:
         return prefix
 
     def _record(self, prefix: str, latest_filename: str | None, suffix: str) -> None:
-        raise NotImplementedError
+        folder = os.path.dirname(prefix)
+        state_file.check_distinct(prefix, folder, latest_filename)
+        known = [*(each for each in self.last_checkpoints if each != prefix), prefix]
+        kept = known[-self.as_saver_def().max_to_keep :]
+        with state_file.deleting_unlisted(folder, known[: -len(kept)], latest_filename, suffix):
+            listed = state_file.state_for(folder, kept, is_relative=self._is_relative)
+            state_file.write_state(folder, listed, latest_filename)
+            self.last_checkpoints = kept
 
     def restore(self, sess: Any, save_path: Any) -> None:
         if save_path is None:

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core.dtypes import DType, int64, variant
+from thalweg._core.dtypes import DType, int64, string, variant
 from thalweg._core.errors import FailedPreconditionError, invalid
 from thalweg._core.registry import host
 from thalweg._core.shapes import TensorShape
 from thalweg._core.sizes import Dims, product, show
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, dims, unwrap, wrap
 from thalweg._ops.text.elements import STRINGS, encoded, excerpt, scalar, tensor_of
+from thalweg._ops.text.hashing import _murmur_hash
 from thalweg._ops.text.lines import place, read_lines
 from thalweg._ops.text.numbers import parser
 
 LINE_NUMBER, WHOLE_LINE = -1, -2
+_GOLDEN_RATIO = 0x9E3779B97F4A7800
 
 
 class Table:
@@ -33,7 +35,9 @@ class Table:
         self.entries: dict[Hashable, Any] = {}
         # The file that filled it, if one did, and how that was read.
         self.source: tuple[bytes, dict[str, Any]] | None = None
-        self.reserved = {each for tensor in reserved for each in _items(tensor, key, "keys")[0]}
+        # A dense table's empty key, and then its deleted key.
+        self.markers = [each for tensor in reserved for each in _items(tensor, key, "keys")[0]]
+        self.reserved = set(self.markers)
 
     def keys_in(self, keys: Tensor) -> tuple[list[Any], Dims]:
         """The keys, and the shape that they are arranged in."""
@@ -56,9 +60,47 @@ class Table:
         keys = _stacked(list(entries), self.key, (len(entries),))
         return keys, _stacked(list(entries.values()), self.value, (len(entries),))
 
+    def buckets(self) -> tuple[Tensor, Tensor]:
+        """A dense table as TensorFlow stores it: a row for each bucket, and keys placed by hash."""
+        entries = self.entries.copy()
+        count = max(4, 1 << (len(entries) * 3 // 2).bit_length())
+        rows: dict[int, int] = {}
+        for number, key in enumerate(entries):
+            bucket, steps = _bucket_hash(key) % count, itertools.count(1)
+            while rows.setdefault(bucket, number) != number:
+                bucket = (bucket + next(steps)) % count
+        keys = np.array([self.markers[0]] * count, self.key.dtype._numpy).reshape(count, -1)
+        blank = b"" if self.value.dtype is string else 0
+        values = np.full((count, product(self.value.dims or ())), blank, self.value.dtype._numpy)
+        for stored, items in ((keys, entries), (values, entries.values())):
+            shape = len(entries), stored.shape[1]
+            stored[list(rows)] = np.array(list(items), stored.dtype).reshape(shape)
+        return EagerTensor(keys, self.key.dtype), EagerTensor(values, self.value.dtype)
+
+    def pairs_in_buckets(self, keys: Tensor, values: Tensor) -> Iterable[tuple[Any, Any]]:
+        """The inverse of `buckets`. It also takes entries with no empty buckets among them."""
+        count, columns = (dims(keys) or (1,))[0], []
+        for tensor, spec, name in ((keys, self.key, "keys"), (values, self.value, "values")):
+            array, shape = np.asarray(tensor), (count, *(spec.dims or ()))
+            if array.size != product(shape):
+                raise invalid(f"the {name} have the shape {show(array.shape)}, not {show(shape)}.")
+            columns.append(_items(EagerTensor(array.reshape(shape), tensor.dtype), spec, name)[0])
+        return (pair for pair in zip(*columns, strict=True) if pair[0] not in self.reserved)
+
     def check_mutable(self) -> None:
         if self.is_static:
             raise FailedPreconditionError(None, None, "a static table cannot be changed.")
+
+
+def _bucket_hash(key: Any) -> int:
+    if not isinstance(key, tuple):
+        return _murmur_hash(key) if isinstance(key, bytes) else key % 2**64
+    if len(key) == 1:
+        return _bucket_hash(key[0])
+    state = 0
+    for part in key:
+        state ^= (_bucket_hash(part) + _GOLDEN_RATIO + (state << 10) + (state >> 4)) % 2**64
+    return state
 
 
 def _items(tensor: Tensor, spec: Spec, name: str) -> tuple[list[Any], Dims]:
@@ -167,7 +209,9 @@ def _add_once(entries: dict[Any, Any], key: Any, value: Any, where: str = "") ->
 def import_entries(table_handle: Tensor, keys: Tensor, values: Tensor) -> None:
     """Replaces everything in the table."""
     table = unwrap(table_handle)
-    if not table.is_static:
+    if table.reserved:
+        table.entries = dict(table.pairs_in_buckets(keys, values))
+    elif not table.is_static:
         table.entries = dict(table.pairs_in(keys, values))
     else:
         entries: dict[Any, Any] = {}

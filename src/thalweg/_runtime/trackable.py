@@ -4,19 +4,40 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
+
+# Lists and dicts are not wrapped, so nothing reports a new item. While a restore waits for one,
+# these functions look for it before each use of a variable, a table or an iterator.
+watches: dict[int, weakref.ref[Callable[[], None]]] = {}
+_looking = threading.Lock()
+
+
+def catch_up() -> None:
+    if watches and _looking.acquire(blocking=False):
+        try:
+            for reference in list(watches.values()):
+                if watch := reference():
+                    watch()
+        finally:
+            _looking.release()
 
 
 class Trackable:
     # A function is part of a SavedModel, but not of a checkpoint.
     _is_function = False
+    # An iterator is the other way round.
+    _is_exported = True
 
     def _track_trackable(self, trackable: Any, name: str, overwrite: bool = False) -> Any:
         children = vars(self).setdefault("_self_children", {})
         if not overwrite and children.get(name, trackable) is not trackable:
             raise ValueError(f"Another object is already tracked as '{name}'. Pass overwrite=True.")
         children[name] = trackable
+        if waiting := vars(self).get("_self_waiting"):
+            waiting.restore(name, trackable)
         return trackable
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
@@ -31,7 +52,9 @@ def _is_child(value: Any, save_type: str) -> bool:
         items = value.values() if isinstance(value, dict) else value
         is_kept_empty = save_type == "savedmodel" and not value
         return is_kept_empty or any(_is_child(item, save_type) for item in items)
-    return isinstance(value, Trackable) and (save_type == "savedmodel" or not value._is_function)
+    if not isinstance(value, Trackable):
+        return False
+    return value._is_exported if save_type == "savedmodel" else not value._is_function
 
 
 def children_of(value: Any, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
@@ -40,8 +63,15 @@ def children_of(value: Any, save_type: str = "checkpoint", **kwargs: Any) -> dic
         return value._trackable_children(save_type, **kwargs)
     if not isinstance(value, list | tuple | dict):
         return {}
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {str(key): item for key, item in items if _is_child(item, save_type)}
+    return {name: item for name, item in items_of(value).items() if _is_child(item, save_type)}
+
+
+def items_of(container: Any) -> dict[str, Any]:
+    """A named tuple's items go by both their fields and their positions."""
+    if isinstance(container, dict):
+        return {str(key): item for key, item in container.items()}
+    fields = dict(zip(getattr(container, "_fields", ()), container, strict=False))
+    return fields | {str(position): item for position, item in enumerate(container)}
 
 
 class AutoTrackable(Trackable):

@@ -37,7 +37,7 @@ from thalweg._ops.operators import slice_arguments
 from thalweg._runtime import placement
 from thalweg._runtime.lifting import lifted, note_new_variable
 from thalweg._runtime.names import scoped_name
-from thalweg._runtime.trackable import Trackable
+from thalweg._runtime.trackable import Trackable, catch_up, watches
 
 _serial_numbers = itertools.count()
 _creators: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar("creators", default=())
@@ -196,6 +196,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         self.handle._content = Spec(self.dtype, as_dims(self._shape))
 
     def value(self) -> Tensor:
+        if watches:
+            catch_up()
         return state_ops.read(self.handle, dtype=self.dtype)
 
     read_value = initialized_value = value
@@ -206,10 +208,14 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     def numpy(self) -> Any:
         if not state.context.is_eager:
             raise NotImplementedError("numpy() is only available when eager execution is enabled.")
+        if watches:
+            catch_up()
         with self._storage.lock:
             return tensor_of(self._storage.array, self.dtype).numpy()
 
     def _update(self, op: Any, value: Any, read_value: bool) -> Variable | None:
+        if watches:
+            catch_up()
         tensor = convert(value, self.dtype)
         if op is state_ops.assign and not self._shape.is_compatible_with(tensor.shape):
             raise ValueError(
@@ -236,6 +242,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         return self._update(state_ops.assign_sub, delta, read_value)
 
     def _scatter(self, op_name: str, indices: Any, updates: Any) -> Variable:
+        if watches:
+            catch_up()
         places, values = convert(indices, hint=dtypes.int64), convert(updates, self.dtype)
         with entered(state.context):
             getattr(raw, op_name)(self.handle, places, values)

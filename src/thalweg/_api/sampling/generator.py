@@ -22,7 +22,7 @@ from thalweg._ops.generators import read_and_skip
 from thalweg._ops.random import PHILOX
 from thalweg._ops.seeded import seed_from
 from thalweg._runtime import seeds
-from thalweg._runtime.trackable import AutoTrackable
+from thalweg._runtime.trackable import AutoTrackable, catch_up
 from thalweg._runtime.variables import Variable
 
 _WORD = 2**64
@@ -99,6 +99,7 @@ class Generator(AutoTrackable):
 
     @property
     def state(self) -> Variable:
+        catch_up()
         return self._state_var
 
     @property

@@ -12,10 +12,10 @@ from thalweg._core.convert import convert, first_tensor
 from thalweg._core.dtypes import DType, as_dtype, int64, string
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import EagerTensor, Tensor, constant_value
+from thalweg._core.tensor import EagerTensor, Tensor, constant_value, unwrap
 from thalweg._ops.tables import LINE_NUMBER, WHOLE_LINE
 from thalweg._runtime.resources import TrackableResource
-from thalweg._runtime.trackable import Trackable
+from thalweg._runtime.trackable import Trackable, catch_up
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.sparse import SparseTensor
 
@@ -264,11 +264,21 @@ class StaticVocabularyTable(_Table):
 
 
 class _MutableTable(_ExportableTable):
+    """As in TensorFlow, a tf.train.Checkpoint saves it whatever `checkpoint` says."""
+
+    _attribute_name = "table"
+    _handle: Tensor
+
     def __init__(self, key_dtype: Any, value_dtype: Any, default_value: Any, name: Any) -> None:
         super().__init__(key_dtype, value_dtype)
         self.name = name
         self._default_value = _lifted(default_value, value_dtype)
         self._value_shape = self._default_value.shape
+
+    @property
+    def resource_handle(self) -> Tensor:  # type: ignore[override]
+        catch_up()
+        return self._handle
 
     def insert(self, keys: Any, values: Any, name: Any = None) -> None:
         """A key that is already there takes the new value."""
@@ -277,6 +287,19 @@ class _MutableTable(_ExportableTable):
 
     def remove(self, keys: Any, name: Any = None) -> None:
         raw.LookupTableRemoveV2(self.resource_handle, self._keys(keys))
+
+    @property
+    def _stored_dtypes(self) -> dict[str, DType]:
+        return {"-keys": self.key_dtype, "-values": self.value_dtype}
+
+    def _serialize_to_tensors(self) -> dict[str, Tensor]:
+        table = unwrap(self.resource_handle)
+        keys, values = table.buckets() if table.reserved else table.tensors()
+        return {"-keys": keys, "-values": values}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> None:
+        keys, values = restored_tensors["-keys"], restored_tensors["-values"]
+        raw.LookupTableImportV2(self.resource_handle, keys, values)
 
 
 @export("lookup.experimental.MutableHashTable")
@@ -293,14 +316,13 @@ class MutableHashTable(_MutableTable):
         experimental_is_anonymous: bool = False,
     ) -> None:
         super().__init__(key_dtype, value_dtype, default_value, name)
-        self._checkpoint = checkpoint
         types = {"key_dtype": self.key_dtype, "value_dtype": self.value_dtype}
         with eagerly():
             if self._value_shape.rank:
                 handle = raw.MutableHashTableOfTensorsV2(value_shape=self._value_shape, **types)
             else:
                 handle = raw.MutableHashTableV2(**types)
-        self.resource_handle = handle
+        self._handle = handle
 
     def lookup(  # type: ignore[override]
         self, keys: Any, dynamic_default_values: Any = None, name: Any = None
@@ -326,11 +348,10 @@ class DenseHashTable(_MutableTable):
         experimental_is_anonymous: bool = False,
     ) -> None:
         super().__init__(key_dtype, value_dtype, default_value, name)
-        self._checkpoint = checkpoint
         empty, deleted = _lifted(empty_key, key_dtype), _lifted(deleted_key, key_dtype)
         self._key_shape = empty.shape
         with eagerly():
-            self.resource_handle = raw.MutableDenseHashTableV2(
+            self._handle = raw.MutableDenseHashTableV2(
                 empty, deleted, value_dtype=self.value_dtype, value_shape=self._value_shape
             )
 
