@@ -1,6 +1,7 @@
 """Parsing examples, and tensors as strings, against what TensorFlow gave."""
 
 import json
+import pickle
 import random
 from pathlib import Path
 
@@ -98,6 +99,11 @@ def test_an_error_names_the_example_and_the_feature(features, words):
 def test_features_that_make_no_sense_are_refused(features, words):
     with pytest.raises(ValueError, match=words):
         tf.io.parse_example(EXAMPLES, features)
+
+
+def test_an_example_can_be_sent_to_another_process():
+    message = tf.train.Example.FromString(EXAMPLES[0])
+    assert pickle.loads(pickle.dumps(message)) == message
 
 
 def test_a_batch_is_not_a_single_example():

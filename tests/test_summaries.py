@@ -10,6 +10,7 @@ import pytest
 import record_programs as programs
 
 import thalweg as tf
+from thalweg._formats import messages
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -63,6 +64,12 @@ def test_a_function_follows_its_step_and_its_condition(writer, tmp_path, tier):
     assert scalars(tmp_path) == [(0, "square", 0), (2, "square", 4), (4, "square", 16)]
 
 
+def test_a_tag_in_a_function_ignores_the_scope_of_its_caller(writer, tmp_path):
+    with tf.name_scope("caller"):
+        tf.function(lambda: tf.summary.scalar("x", 1, 0))()
+    assert scalars(tmp_path) == [(0, "x", 1)]
+
+
 def test_shapes_may_be_unknown_when_tracing(writer, tmp_path):
     @tf.function(input_signature=[tf.TensorSpec(None)])
     def log(x):
@@ -86,6 +93,19 @@ def test_nothing_is_computed_or_needed_unless_it_is_recorded(tmp_path):
             tf.summary.scalar("loss", 1)
         assert tf.summary.scalar("loss", 1, np.int32(5))
     assert scalars(tmp_path) == [(5, "loss", 1)]
+
+
+def test_a_lazy_value_is_converted_by_priority_as_tensorboard_expects(writer, tmp_path):
+    class Lazy:
+        pass
+
+    class Special(Lazy):
+        pass
+
+    tf.register_tensor_conversion_function(Lazy, lambda value, **_: tf.constant(1), priority=0)
+    tf.register_tensor_conversion_function(Special, lambda value, **_: tf.constant(2))
+    tf.summary.write("x", Special(), 0)
+    assert scalars(tmp_path) == [(0, "x", 1)]
 
 
 def test_defaults_belong_to_a_thread(writer, tmp_path):
@@ -156,8 +176,13 @@ def test_a_trace_holds_each_function_that_ran_even_one_that_calls_python(writer,
 
 def test_a_trace_can_be_profiled(tmp_path):
     tf.summary.trace_on(graph=False, profiler=True, profiler_outdir=tmp_path)
+    with tf.profiler.experimental.Trace("my step"):
+        pass
     tf.summary.trace_off()
-    assert len(list(tmp_path.glob("plugins/profile/*/trace.json"))) == 1
+    (path,) = tmp_path.glob("plugins/profile/*/*.xplane.pb")
+    (plane,) = messages.read(messages.XSpace, path).planes
+    (event,) = plane.lines[0].events
+    assert plane.event_metadata[event.metadata_id].name == "my step"
 
 
 def test_a_graph_is_written(writer, tmp_path):

@@ -124,15 +124,20 @@ def timestamp(name: Any = None) -> Tensor:
     return raw.Timestamp()
 
 
+_conversions: dict[type, list[tuple[int, Callable[..., Tensor]]]] = {}
+
+
+def _registered_conversion(value: Any, dtype: Any = None, name: Any = None) -> Tensor:
+    choices = (choice for kind in type(value).__mro__ for choice in _conversions.get(kind, ()))
+    _, function = min(choices, key=lambda choice: choice[0])
+    return function(value, dtype=dtype, name=name, as_ref=False)
+
+
 @export("register_tensor_conversion_function")
 def register_tensor_conversion_function(
     base_type: Any, conversion_func: Callable[..., Tensor], priority: int = 100
 ) -> None:
-    """Gives the classes a `__tf_tensor__` method. The closest base class's function is used."""
-    errors.refuse("tf.register_tensor_conversion_function", priority=priority != 100)
-
-    def as_tensor(value: Any, dtype: Any = None, name: Any = None) -> Tensor:
-        return conversion_func(value, dtype=dtype, name=name, as_ref=False)
-
+    """Gives the classes a `__tf_tensor__` method. The lowest priority and closest class win."""
     for kind in nest.flatten(base_type):
-        kind.__tf_tensor__ = as_tensor
+        _conversions.setdefault(kind, []).insert(0, (priority, conversion_func))
+        kind.__tf_tensor__ = _registered_conversion

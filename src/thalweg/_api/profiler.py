@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from thalweg._api.exports import export
 from thalweg._core.errors import AlreadyExistsError, UnavailableError, refuse
 from thalweg._formats.files import accessing, local_path, replacing
+from thalweg._formats.timelines import timeline
 from thalweg._runtime import profiler
 
 _logdir = ""
@@ -26,7 +27,7 @@ class ProfilerOptions(NamedTuple):
 
 @export("profiler.experimental.start")
 def start(logdir: Any, options: ProfilerOptions | None = None) -> None:
-    """Starts timing. `stop` writes a table and a Perfetto trace under `logdir`/plugins/profile."""
+    """Starts timing. `stop` writes a table and two timelines under `logdir`/plugins/profile."""
     global _logdir
     if profiler.current is not None:
         raise AlreadyExistsError(None, None, "Another profiler is running. Stop it first.")
@@ -49,6 +50,8 @@ def stop(save: bool = True) -> None:
         for name, text in (("trace.json", profile.trace()), ("kernels.txt", profile.table())):
             with replacing(os.path.join(folder, name)) as file:
                 file.write(f"{text}\n".encode())
+        with replacing(os.path.join(folder, "host.xplane.pb")) as file:
+            file.write(timeline(profile.spans()))
 
 
 @export("profiler.experimental.Profile")

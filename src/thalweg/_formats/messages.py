@@ -74,6 +74,8 @@ def __getattr__(name: str) -> Any:
     except KeyError:
         raise AttributeError(name) from None
     globals()[name] = kind = message_factory.GetMessageClass(descriptor)
+    # Pickle finds a class by its module.
+    kind.__module__ = __name__
     return kind
 
 

@@ -73,6 +73,10 @@ class Profile:
         )
         return "\n".join(lines)
 
+    def spans(self) -> list[tuple[str, int, int, int]]:
+        """Each activity's name, start, end and thread."""
+        return [(event[0].name, *event[1:]) for event in self._events]
+
     def trace(self) -> str:
         """The Trace Event format, which Perfetto opens."""
 

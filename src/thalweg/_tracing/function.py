@@ -22,6 +22,7 @@ from thalweg._ops import control
 from thalweg._ops.state import Storage
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.executor import Executor
+from thalweg._runtime.names import name_scope
 from thalweg._runtime.trackable import Trackable
 from thalweg._tracing import reports
 from thalweg._tracing.specs import TypeSpec, as_value, components, with_components
@@ -73,7 +74,8 @@ class ConcreteFunction(Trackable):
         self._key = arguments.key
         self._specs = specs
         self.graph = graph = Graph(owner.__name__)
-        with graph.as_default():
+        # A trace serves every later caller, so it takes no name scope from the first.
+        with graph.as_default(), name_scope(""):
             leaves = [placeholder(spec, graph) for spec in specs]
             examples = zip(graph.parameters, arguments.tensors, strict=True)
             graph.examples = {id(p): owned(x) for p, x in examples if isinstance(x, Tensor)}
