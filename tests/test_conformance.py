@@ -36,6 +36,8 @@ def test_every_op_is_reached_by_a_case_or_stays_on_the_host(monkeypatch):
     reached = {"StatefulPartitionedCall"}
     # The loop inside a rule, such as Cholesky's, is met only when that is compiled.
     reached.add("_Iterate")
+    # These never compute anything.
+    reached |= {"_Stored", "PreventGradient"}
     check_types = Op.check_types
 
     def recording(op, inputs):

@@ -238,3 +238,11 @@ def test_an_error_in_a_loaded_graph_names_the_node_and_the_callers_line(tmp_path
     loaded = reloaded(module, tmp_path)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)loaded\.f.*node 'GatherV2'"):
         loaded.f(tf.ones([2]))
+
+
+@pytest.mark.parametrize("writer", ["tensorflow", "thalweg-0.1"])
+def test_a_training_step_with_a_loop_is_compiled_whole(writer, compiled):
+    model = tf.saved_model.load(FIXTURES / writer / "training_step")
+    with counting() as during:
+        model.train(tf.ones((2, 5, 3)), tf.ones((2, 3)))
+    assert during["compiles"] == 1

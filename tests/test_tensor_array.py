@@ -6,6 +6,8 @@ from helpers import assert_close, counting, random
 from op_cases import values_and_gradients
 
 import thalweg as tf
+from thalweg._core.registry import raw
+from thalweg._core.tensor import Spec
 
 
 def _written_and_overwritten(x):
@@ -117,3 +119,18 @@ def test_a_long_eager_array_records_one_op_for_its_stack():
         y = array.stack()
     assert len(tape._tape.calls) == 3
     assert np.array_equal(tape.gradient(y, x), 4000)
+
+
+@pytest.mark.parametrize("pushed", [lambda at: 2, lambda at: at, lambda at: tf.where(at > 1, 5, 2)])
+def test_integers_that_a_loop_pushes_come_back_whether_or_not_they_are_equal(pushed, tier):
+    @tf.function
+    def last_and_first(n):
+        stack = raw.TensorListPushBack(raw.EmptyTensorList(element=Spec(tf.int32, ())), pushed(0))
+        for at in tf.range(1, n):
+            stack = raw.TensorListPushBack(stack, pushed(at))
+        last = first = raw.TensorListPopBack(stack)[1]
+        for _ in tf.range(n):
+            stack, first = raw.TensorListPopBack(stack)
+        return last, first
+
+    assert last_and_first(tf.constant(4)) == (pushed(3), pushed(0))

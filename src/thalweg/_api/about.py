@@ -8,6 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from thalweg._api.exports import export, export_all, export_function
+from thalweg._core.version import GRAPH_VERSION, TENSORFLOW_VERSION
 from thalweg._devices import catalog
 from thalweg._ops.recurrent import VENDOR_BUILD
 
@@ -17,10 +18,10 @@ export_all(
     {
         "version.COMPILER_VERSION": platform.python_compiler(),
         "version.GIT_VERSION": "thalweg",
-        "version.GRAPH_DEF_VERSION": 2474,
+        "version.GRAPH_DEF_VERSION": GRAPH_VERSION,
         "version.GRAPH_DEF_VERSION_MIN_CONSUMER": 0,
         "version.GRAPH_DEF_VERSION_MIN_PRODUCER": 0,
-        "version.VERSION": "2.21.0",
+        "version.VERSION": TENSORFLOW_VERSION,
         "compat.v1.logging.get_verbosity": _LOGGER.getEffectiveLevel,
         "compat.v1.logging.set_verbosity": _LOGGER.setLevel,
         "compat.v1.logging.warn": _LOGGER.warning,

@@ -10,12 +10,11 @@ _UNCHANGED = frozenset(
     clip_by_global_norm clip_by_norm clip_by_value compat complex64 complex128 concat config
     constant control_dependencies cos custom_gradient data.Dataset device divide dtypes einsum equal
     errors executing_eagerly exp eye fill float16 float32 float64 foldl foldr function get_logger
-    greater group identity import_graph_def init_scope int8 int16 int32 int64 io.gfile is_tensor less
-    map_fn matmul
-    maximum minimum multiply nest newaxis nn.bias_add nn.relu nn.sigmoid
-    nn.sparse_softmax_cross_entropy_with_logits nn.tanh no_op one_hot ones
-    pow print range rank raw_ops reshape scan sigmoid sin slice split sqrt square stack
-    stop_gradient string subtract tanh tile uint8 unstack version zeros
+    greater group identity import_graph_def init_scope int8 int16 int32 int64 io.gfile is_tensor
+    less map_fn matmul maximum minimum multiply nest newaxis nn.bias_add nn.relu nn.sigmoid
+    nn.sparse_softmax_cross_entropy_with_logits nn.tanh no_op one_hot ones pow print range rank
+    raw_ops reshape scan sigmoid sin slice split sqrt square stack stop_gradient string subtract
+    tanh tile uint8 unstack version zeros
     """.split()
 )
 

@@ -29,6 +29,10 @@ class _Box:
     column: float = 0
 
 
+def _is_on_weights(step: Step, sources: list[_Box | None]) -> bool:
+    return bool(sources) and not any(sources) and is_supported(step.op) and not step.functions
+
+
 def _flatten(
     body: Body, given: Mapping[Edge, _Box | None], names: Iterable[str], boxes: list[_Box]
 ) -> dict[Edge, _Box | None]:
@@ -47,7 +51,7 @@ def _flatten(
             arguments = dict(zip(function.arguments, sources, strict=False))
             inner = _flatten(function, arguments, [name for name, _ in function.results], boxes)
             found = [inner[edge] or inner[edge[0], 0] for edge in function.results]
-        elif step.op in _SEE_THROUGH or step.op in _HIDDEN:
+        elif step.op in _SEE_THROUGH | _HIDDEN or _is_on_weights(step, sources):
             found = sources[:1]
         else:
             boxes.append(_Box(step.op, step.name, list(filter(None, dict.fromkeys(sources)))))

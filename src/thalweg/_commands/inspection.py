@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from thalweg._checkpoints.object_graph import GRAPH_KEY
+from thalweg._checkpoints.state_file import latest_checkpoint
 from thalweg._commands.drawing import drawing
 from thalweg._core.shapes import TensorShape
 from thalweg._formats import bundle, messages
@@ -125,6 +126,8 @@ class Inspection:
     def _describe(self, path: str, tags: Sequence[str] | None) -> Iterator[str]:
         if os.path.basename(path) in (GRAPH_FILE, TEXT_GRAPH_FILE):
             path = os.path.dirname(path) or "."
+        if os.path.isdir(path) and Folder(path).graph_file is None:
+            path = latest_checkpoint(path) or path
         prefix = path.removesuffix(".index").removesuffix(".meta")
         if os.path.isdir(path) and not os.path.exists(f"{path}.index"):
             yield from self._saved_model(Folder(path), tags)

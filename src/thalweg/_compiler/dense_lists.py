@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from thalweg._compiler.blocks import Builder, identity_of, reserve
+from thalweg._compiler.blocks import Builder, identity_of, is_constant, reserve
 from thalweg._core import dtypes
 from thalweg._core.context import state
 from thalweg._core.convert import convert
@@ -37,6 +37,7 @@ class DenseList(SymbolicTensor):
         capacity: Dim | Symbol,
         items: Tensor | None = None,
         has_shrunk: bool = False,
+        uniform: Tensor | None = None,
     ) -> None:
         super().__init__(lists.list_spec(element))
         self.size = size
@@ -44,6 +45,8 @@ class DenseList(SymbolicTensor):
         self.items = items
         # Until the list shrinks, everything past its end is zero.
         self.has_shrunk = has_shrunk
+        # What every element is, if that is known. TensorFlow's loops push shapes for a gradient.
+        self.uniform = uniform
 
     @property
     def grows(self) -> bool:
@@ -54,6 +57,7 @@ class DenseList(SymbolicTensor):
         return self.capacity.value if self.grows else self.capacity
 
     def changed(self, **fields: Any) -> DenseList:
+        """The elements are no longer `uniform`, unless that is given."""
         own = {name: getattr(self, name) for name in ("size", "capacity", "items", "has_shrunk")}
         return DenseList(content(self), **own | fields)
 
@@ -66,7 +70,8 @@ def leaves(value: Tensor | None) -> list[Tensor]:
 
 def with_leaves(value: Any, new: Iterator[Tensor]) -> Any:
     if isinstance(value, DenseList):
-        return value.changed(size=next(new), items=with_leaves(value.items, new))
+        size = next(new)
+        return value.changed(size=size, items=with_leaves(value.items, new), uniform=value.uniform)
     return None if value is None else next(new)
 
 
@@ -93,9 +98,22 @@ def widened(value: Any, like: Any) -> Any:
         ):
             raise NotStatic
     items, has_shrunk = widened(value.items, like.items), value.has_shrunk or like.has_shrunk
-    if (capacity, has_shrunk) == (value.capacity, value.has_shrunk) and items is value.items:
+    is_blank = like.items is None and _is_empty(like)
+    uniform = value.uniform if is_blank else _uniform_with(value, like.uniform)
+    is_same = items is value.items and uniform is value.uniform
+    if is_same and (capacity, has_shrunk) == (value.capacity, value.has_shrunk):
         return value
-    return value.changed(capacity=capacity, items=items, has_shrunk=has_shrunk)
+    return value.changed(capacity=capacity, items=items, has_shrunk=has_shrunk, uniform=uniform)
+
+
+def _uniform_with(handle: DenseList, item: Tensor | None) -> Tensor | None:
+    """The known integers that all of a list's elements and `item` are, if there are any."""
+    if item is None or not is_constant(item) or not item.dtype.is_integer:
+        return None
+    if handle.items is None and _is_empty(handle):
+        return item
+    is_equal = handle.uniform is not None and identity_of(handle.uniform) == identity_of(item)
+    return handle.uniform if is_equal else None
 
 
 def _is_empty(handle: DenseList) -> bool:
@@ -170,14 +188,17 @@ def _resize(handle: DenseList, size: Tensor) -> Tensor:
 
 def _push(handle: DenseList, tensor: Tensor) -> Tensor:
     size = handle.size + 1
-    return handle.changed(
-        size=size, items=_written(handle, _with_room_for(handle, size) - 1, tensor)
-    )
+    items = _written(handle, _with_room_for(handle, size) - 1, tensor)
+    return handle.changed(size=size, items=items, uniform=_uniform_with(handle, tensor))
 
 
 def _pop(handle: DenseList) -> list[Tensor]:
     size = handle.size - 1
-    return [handle.changed(size=size, has_shrunk=True), _read(handle, size)]
+    rest = handle.changed(size=size, has_shrunk=True, uniform=handle.uniform)
+    if handle.uniform is None:
+        return [rest, _read(handle, size)]
+    _builder().check(size >= 0)
+    return [rest, handle.uniform]
 
 
 def _reserved(size: Tensor, *, element: Spec) -> Tensor:

@@ -13,7 +13,8 @@ REASONS = {
         UnicodeTranscode UnsortedSegmentJoin""",
     "They read or write a file format": """
         DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav DecodeWebP
-        EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractJpegShape""",
+        EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractJpegShape MergeV2Checkpoints
+        RestoreV2 SaveV2 ShardedFilename""",
     "They parse or serialize protocol buffers": """
         AudioSummaryV2 DecodeJSONExample DeserializeManySparse DeserializeSparse
         HistogramSummary ImageSummary MergeSummary ParseExampleV2 ParseSequenceExampleV2

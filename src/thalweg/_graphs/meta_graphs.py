@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from thalweg import __version__
 from thalweg._core.errors import refuse
 from thalweg._core.graph import Node
 from thalweg._core.tensor import Tensor
+from thalweg._core.version import TENSORFLOW_VERSION
 from thalweg._formats import messages
 from thalweg._formats.files import accessing, replacing
 from thalweg._graphs.definitions import body_of, edge_of
@@ -101,7 +101,7 @@ def export_meta_graph(
     graph = graph or default_graph()
     graph_def, ports = written(graph)
     meta_graph = messages.MetaGraphDef(graph_def=graph_def, saver_def=saver_def)
-    meta_graph.meta_info_def.tensorflow_version = __version__
+    meta_graph.meta_info_def.tensorflow_version = TENSORFLOW_VERSION
     for node in meta_graph.graph_def.node if clear_devices else ():
         node.device = ""
     for key in graph.get_all_collection_keys() if collection_list is None else collection_list:

@@ -21,6 +21,14 @@ def stored_op(inputs: list[Tensor]) -> Tensor:
     raise invalid("a node that was imported into a tf.Graph has a value only in a session.")
 
 
+@stored_op.gradient
+def _stored_gradient(call: Any, *gradients: Any) -> Any:
+    raise LookupError(
+        "tf.gradients cannot pass through imported nodes. Make a function of them, with "
+        "tf.compat.v1.wrap_function and `prune`, and use tf.GradientTape."
+    )
+
+
 class GraphTensor(SymbolicTensor):
     """As in version 1, it can be a dict's key, and `==` asks whether two are the same."""
 

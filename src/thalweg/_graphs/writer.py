@@ -14,12 +14,10 @@ from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotBuiltError
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Spec
+from thalweg._core.version import GRAPH_VERSION
 from thalweg._formats import messages
 from thalweg._formats.op_signatures import Signature, attr_fields, signature_of
 from thalweg._formats.tensors import shape_proto
-
-# The graph version of TensorFlow 2.21.
-PRODUCER = 2474
 
 
 class Port(NamedTuple):
@@ -196,4 +194,4 @@ def _add_parameter(function: Any, writer: Writer, parameter: Parameter) -> Port:
 
 
 def new_graph_def() -> Any:
-    return messages.GraphDef(versions={"producer": PRODUCER, "min_consumer": 12})
+    return messages.GraphDef(versions={"producer": GRAPH_VERSION, "min_consumer": 12})

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from thalweg import __version__
 from thalweg._checkpoints.object_graph import GRAPH_KEY, references
 from thalweg._core.context import state
 from thalweg._core.tensor import EagerTensor, unwrap
+from thalweg._core.version import TENSORFLOW_VERSION
 from thalweg._formats import messages
 from thalweg._formats.tensors import shape_proto
 from thalweg._graphs.writer import new_graph_def
@@ -137,7 +137,7 @@ class _Saver:
 
     def _write_info(self, info: Any) -> None:
         info.tags.extend(["serve", *(self._options.extra_tags or ())])
-        info.tensorflow_version, info.tensorflow_git_version = __version__, "thalweg"
+        info.tensorflow_version, info.tensorflow_git_version = TENSORFLOW_VERSION, "thalweg"
         info.stripped_default_attrs = True
         for alias, functions in (self._options.function_aliases or {}).items():
             for function in functions if isinstance(functions, list | tuple) else [functions]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from thalweg._core.context import eagerly, state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import FLOATS, int8, int32
-from thalweg._core.errors import invalid, refuse
+from thalweg._core.errors import NotBuiltError, invalid, refuse
 from thalweg._core.graph import Graph
 from thalweg._core.registry import Op, composite, raw
 from thalweg._core.sizes import UNKNOWN, Dims, differ, exact, merge, show
@@ -27,6 +27,14 @@ VENDOR_BUILD = {"is_cuda_build": False, "is_rocm_build": False}
 
 # From the products with the input and with the last output, and the states, to the next states.
 Cell = Callable[..., list[Tensor]]
+
+
+def require_cudnn_order(rnn_mode: str) -> None:
+    """A file orders the gates as cuDNN does, which Keras does only for a CUDA build."""
+    differs = {"gru": not VENDOR_BUILD["is_cuda_build"], "lstm": VENDOR_BUILD["is_rocm_build"]}
+    if differs.get(rnn_mode):
+        what = f"A stored CudnnRNN with rnn_mode={rnn_mode!r}"
+        raise NotBuiltError(what, "Export the layer with use_cudnn=False.")
 
 
 def _lstm(from_input: Any, from_state: Any, h: Any, c: Any) -> list[Tensor]:

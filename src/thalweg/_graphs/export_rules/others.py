@@ -10,6 +10,7 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
 from thalweg._graphs.export import STATEFUL_TWINS, Site, as_it_is, saved_by
 from thalweg._graphs.writer import Port
+from thalweg._ops.recurrent import require_cudnn_order
 from thalweg._ops.state import content
 
 
@@ -127,3 +128,9 @@ def assertion(site: Site) -> list[Port]:
         flat = site.writer.one("Reshape", condition, site.writer.constant([-1]))
         condition = site.writer.one("All", flat, site.writer.constant(0))
     return site.emit("Assert", condition, data or [condition], **site.attrs)
+
+
+@saved_by("CudnnRNNV3")
+def recurrent(site: Site) -> list[Port]:
+    require_cudnn_order(site.attrs["rnn_mode"])
+    return as_it_is(site)

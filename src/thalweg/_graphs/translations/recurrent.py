@@ -9,7 +9,6 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import (
     int32,
 )
-from thalweg._core.errors import NotBuiltError
 from thalweg._core.registry import raw
 from thalweg._core.tensor import (
     Tensor,
@@ -25,7 +24,7 @@ from thalweg._ops.index_math import (
     ensure,
     take,
 )
-from thalweg._ops.recurrent import VENDOR_BUILD
+from thalweg._ops.recurrent import require_cudnn_order
 from thalweg._tracing.control_flow import while_loop
 
 
@@ -108,10 +107,7 @@ def _cudnn(
     input: Tensor, input_h: Tensor, input_c: Tensor, params: Tensor, **attrs: Any
 ) -> list[Tensor]:
     """Every sequence has the full length."""
-    is_rocm, is_cuda = VENDOR_BUILD["is_rocm_build"], VENDOR_BUILD["is_cuda_build"]
-    # The successor orders the gates as Keras does on this machine, but a file as cuDNN does.
-    if {"gru": not is_cuda, "lstm": is_rocm}.get(attrs["rnn_mode"]):
-        raise NotBuiltError(f"CudnnRNN with rnn_mode={attrs['rnn_mode']!r} without a CUDA device")
+    require_cudnn_order(attrs["rnn_mode"])
     input = with_rank(input, 3)
     lengths = raw.Fill([dim_of(input, 1)], dim_of(input, 0))
     return list(raw.CudnnRNNV3(input, input_h, input_c, params, lengths, **attrs))
@@ -130,3 +126,9 @@ def cudnn_gradients(*inputs: Tensor, **attrs: Any) -> list[Tensor]:
     """Runs the layer again, since its reserve space holds nothing here."""
     upstream = inputs[7:10] if attrs["rnn_mode"] == "lstm" else inputs[7:9]
     return pulled_back(partial(_cudnn, **attrs), inputs[:4], *upstream)
+
+
+@translates("CudnnRNNV3")
+def with_lengths(*inputs: Tensor, **attrs: Any) -> list[Tensor]:
+    require_cudnn_order(attrs["rnn_mode"])
+    return list(raw.CudnnRNNV3(*inputs, **attrs))
