@@ -405,15 +405,20 @@ PIPELINES = {
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_an_iterator_resumes_with_exactly_the_remaining_elements(name, prefix):
-    dataset = PIPELINES[name]()
+@pytest.mark.parametrize("seed", [None, 1])
+def test_an_iterator_resumes_with_exactly_the_remaining_elements(name, seed, prefix):
+    def built():
+        tf.random.set_seed(seed)
+        return PIPELINES[name]()
+
+    dataset = built()
     list(dataset)
     iterator = dataset.as_numpy_iterator()
     for _ in range(5):
         next(iterator)
     Checkpoint(iterator=iterator).write(prefix)
     rest = np.hstack(list(iterator))
-    for resumed in (iterator, iter(PIPELINES[name]())):
+    for resumed in (iterator, iter(built())):
         Checkpoint(iterator=resumed).read(prefix).assert_consumed()
         np.testing.assert_array_equal(np.hstack(list(resumed)), rest)
 

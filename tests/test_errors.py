@@ -106,6 +106,6 @@ def test_ctrl_c_stops_a_compiled_loop(compiled):
 
 
 def test_a_symbol_that_is_not_built_says_so_by_name():
-    with pytest.raises(NotImplementedError, match=r"tf\.saved_model\.load is not built"):
-        tf.saved_model.load("model")
+    with pytest.raises(NotImplementedError, match=r"tf\.lite\.Interpreter is not built"):
+        tf.lite.Interpreter("model")
     assert not hasattr(tf.train, "Server")

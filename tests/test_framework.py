@@ -150,7 +150,7 @@ def test_the_legacy_keras_backend_runs_on_them():
         ("feature_column.numeric_column", "FeatureSpace"),
         ("estimator.Estimator", "fit"),
         ("compat.v1.train.AdamOptimizer", "Keras optimizer"),
-        ("compat.v1.Session", "tf.function"),
+        ("compat.v1.variable_scope", "tf.Module"),
     ],
 )
 def test_what_is_left_out_names_its_alternative(name, advice):

@@ -86,7 +86,7 @@ OPS = [
     lambda x, y, k: tf.stack([x, -x], k % (x.ndim + 1)),
     lambda x, y, k: tf.tile(x, [1 + (k + axis) % 2 for axis in range(x.ndim)]),
     lambda x, y, k: tf.sort(x, some_axis(x, k)),
-    lambda x, y, k: tf.cond(tf.reduce_sum(y) > 0, lambda: x + 1, lambda: tf.reverse(x, [0])),
+    lambda x, y, k: tf.cond(tf.reduce_sum(y) > 0, lambda: x + 1, lambda: x[::-1] if x.ndim else -x),
     lambda x, y, k: tf.math.unsorted_segment_sum(x, tf.range(tf.shape(x)[0]) % 3 - k % 2, 3),
     lambda x, y, k: tf.matmul(x, y),
     product,

@@ -1,6 +1,7 @@
 """Runs the long checks. Most live outside the project, and it says which it could not find."""
 
 import argparse
+import itertools
 import json
 import os
 import shutil
@@ -16,6 +17,8 @@ import names
 ROOT = Path(__file__).resolve().parents[1]
 KERAS = "keras==3.15.1"
 KERAS_FOLDERS = "layers ops losses metrics optimizers trainers models callbacks saving".split()
+# The other tests of export are for converters, which need TensorFlow itself.
+KERAS_FOLDERS += ["export/saved_model_test.py", "export/tfsm_layer_test.py"]
 THALWEG = ["-m", "thalweg", "run"]
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
 
@@ -37,6 +40,23 @@ def docstrings(runner, options):
     if not recorded.exists():
         run(options.tensorflow, runner, "record", recorded, cwd=options.work)
     run(sys.executable, *THALWEG, runner, "check", recorded, cwd=options.work)
+
+
+def published_files(runner, options):
+    folder = runner.parents[1] / "public-files"
+    run(sys.executable, *THALWEG, runner, "check", folder, cwd=options.work)
+
+
+def exchange(tool, options):
+    """Each side writes every op's case and some whole programs, and the other side reads them."""
+    pythons = {"thalweg": [sys.executable, *THALWEG], "tensorflow": [options.tensorflow]}
+    scripts = [tool, ROOT / "tests" / "saved_programs.py", ROOT / "tests" / "record_programs.py"]
+    for script, (writer, reader) in itertools.product(scripts, itertools.permutations(pythons)):
+        print(f"{script.stem}, from {writer} to {reader}", flush=True)
+        folder = options.work / f"{script.stem}-{writer}"
+        shutil.rmtree(folder, ignore_errors=True)
+        for side, verb in ((writer, "write"), (reader, "read")):
+            run(*pythons[side], script, verb, folder, cwd=options.work, TF_CPP_MIN_LOG_LEVEL="3")
 
 
 def outcomes(report):
@@ -118,6 +138,8 @@ def gpu(tool, options):
 CHECKS = {
     "cases": (cases, "cases"),
     "docstrings": (docstrings, "tools/doc_examples.py"),
+    "files": (published_files, "tools/public_files.py"),
+    "exchange": (exchange, ROOT / "tools" / "exchange_ops.py"),
     "keras": (keras, "tools/keras_conftest.py"),
     "names": (table, "api/by-use.tsv"),
     "gpu": (gpu, ROOT / "tools" / "gpu_compile.py"),

@@ -7,6 +7,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from thalweg._core import nest
@@ -113,23 +114,16 @@ class OpenGraph(Graph, metaclass=_AnyGraph):
         result = function(*args, **kwargs)
         made = self.nodes[start:]
         effects = [node for node in made if has_effects(node._op, node._attrs)]
-        if result is None:
-            return self.group(effects, kwargs.get("name")) if effects else None
         name = kwargs.get("name")
-        if type(result) is not GraphTensor or not (effects or name):
-            is_several = effects and all(type(x) is GraphTensor for x in nest.flatten(result))
-            return (
-                nest.map_structure(lambda x: self._after(effects, x), result)
-                if is_several
-                else result
-            )
-        if effects or result.op not in made:
-            result = self._after(effects, result)
-        if (
-            name
-            and result.op.name != names.scoped_name(name)
-            and not isinstance(result.op, StoredNode)
-        ):
+        if result is None:
+            return self.group(effects, name) if effects else None
+        if not all(type(leaf) is GraphTensor for leaf in nest.flatten(result)):
+            return result
+        name = name if type(result) is GraphTensor else None
+        if effects or (name and result.op not in made):
+            result = nest.map_structure(partial(self._after, effects), result)
+        # A stored node was given its name, and may have put that in its attributes.
+        if name and result.op.name != names.scoped_name(name) and type(result.op) is GraphNode:
             self._rename(result.op, name)
         return result
 
