@@ -91,6 +91,7 @@ def test_predict_refuses_wrong_inputs_without_a_traceback(command, model, arrays
 
 def test_a_missing_or_damaged_file_is_named(command):
     Path("cut.pb").write_bytes(b"\x0a\x7f\x00")
-    for name in ("absent.pb", "cut.pb"):
+    Path("empty.pb").touch()
+    for name in ("absent.pb", "cut.pb", "empty.pb"):
         with pytest.raises(SystemExit, match=name):
             command("inspect", name)

@@ -100,6 +100,8 @@ def _signature_part(body: Body, definition: Any) -> _Part:
 
 
 def _whole(body: Body) -> _Part:
+    if not body.nodes:
+        raise body.library.damage("it holds no nodes.")
     used = {name for step in map(body.__getitem__, body.nodes) for name in predecessors(step, ())}
     return _Part(body, [], [name for name in body.nodes if name not in used])
 
