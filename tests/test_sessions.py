@@ -176,3 +176,37 @@ def test_each_session_starts_a_seeded_stream_again():
         for session in (v1.Session(graph=graph), v1.Session(graph=graph))
     )
     assert first == second and first[0] != first[1]
+
+
+def test_a_frozen_function_keeps_the_values_that_its_variables_had(tmp_path):
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    w = tf.Variable(3.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([])])
+    def grown(x):
+        while x < 10:
+            x = x * w if x > 1 else x + w
+        return x
+
+    frozen = convert_variables_to_constants_v2(grown.get_concrete_function())
+    w.assign(100)
+    path = tf.io.write_graph(frozen.graph, tmp_path, "frozen.pb", as_text=False)
+    with v1.Session(graph=tf.Graph()) as session, v1.gfile.GFile(path, "rb") as file:
+        tf.import_graph_def(v1.GraphDef.FromString(file.read()), name="")
+        (x,), (y,) = frozen.inputs, frozen.outputs
+        assert session.run(y.name, {x.name: 1}) == 12
+    assert frozen(tf.constant(1.0)) == [12]
+    with pytest.raises(ValueError, match="changes a variable"):
+        convert_variables_to_constants_v2(tf.function(lambda: w.assign(1)).get_concrete_function())
+
+
+def test_a_sessions_graph_is_saved_for_serving(tmp_path):
+    with v1.Session(graph=tf.Graph()) as session:
+        x, w = v1.placeholder(tf.float32, [None]), tf.Variable(2.0, name="w")
+        session.run(w.initializer)
+        v1.saved_model.simple_save(session, tmp_path, {"x": x}, {"y": x * w})
+    loaded = tf.saved_model.load(tmp_path)
+    assert loaded.signatures["serving_default"](x=[3.0])["y"] == [6]
+    assert [(w.name, w.trainable) for w in loaded.variables] == [("w:0", True)]
+    assert loaded.prune(x.name, "w/ReadVariableOp:0")([1.0]) == 2

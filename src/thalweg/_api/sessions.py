@@ -17,7 +17,7 @@ from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, Tensor
 from thalweg._formats import messages
 from thalweg._formats.files import local_path
-from thalweg._graphs import graph_defs, meta_graphs, open_graph, session, wrapping
+from thalweg._graphs import freezing, graph_defs, meta_graphs, open_graph, session, wrapping
 from thalweg._graphs.open_graph import OpenGraph, default_graph
 from thalweg._graphs.variables import GLOBAL, LOCAL, TRAINABLE
 from thalweg._runtime.names import scoped_name
@@ -38,6 +38,9 @@ export_all(
         "compat.v1.reset_default_graph": open_graph.reset_default_graph,
         "compat.v1.train.export_meta_graph": meta_graphs.export_meta_graph,
         "compat.v1.wrap_function": wrapping.WrappedFunction,
+        "python.framework.convert_to_constants.convert_variables_to_constants_v2": (
+            freezing.convert_variables_to_constants_v2
+        ),
         "core.framework.graph_pb2.GraphDef": messages.GraphDef,
         "core.protobuf.meta_graph_pb2.MetaGraphDef": messages.MetaGraphDef,
         "core.protobuf.saved_model_pb2.SavedModel": messages.SavedModel,
@@ -70,6 +73,17 @@ def disable_eager_execution() -> None:
 def disable_v2_behavior() -> None:
     """Ops go into the default graph. Shapes, variables and loops stay those of version 2."""
     disable_eager_execution()
+
+
+@export(
+    *(
+        f"compat.v1.{verb}_{feature}"
+        for verb in ("enable", "disable")
+        for feature in ("control_flow_v2", "resource_variables")
+    )
+)
+def choose_form() -> None:
+    """A hint. It changes no result, and a graph built here always has version 2's forms."""
 
 
 @export("compat.v1.enable_eager_execution")

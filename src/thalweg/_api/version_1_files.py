@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from thalweg._api.exports import export
 from thalweg._core.errors import refuse
 from thalweg._formats import messages
 from thalweg._graphs import meta_graphs
+from thalweg._graphs.graph_defs import written
 from thalweg._graphs.open_graph import default_graph
 from thalweg._graphs.saver import Saver
+from thalweg._graphs.structures import tensor_info
 from thalweg._graphs.variables import GLOBAL
 from thalweg._models import version_1
 from thalweg._models.folder import Folder
+from thalweg._models.signatures import DEFAULT_KEY
+from thalweg._tracing.specs import CompositeTensor, components, type_spec_from_value
 
 export("compat.v1.train.Saver")(Saver)
 export("compat.v1.train.SaverDef")(messages.SaverDef)
@@ -56,3 +62,26 @@ def load(
         prefix = meta_graphs.import_meta_graph(meta_graph, import_scope, input_map, place)
     version_1.prepare(sess.program, folder, meta_graph, prefix)
     return meta_graph
+
+
+@export("compat.v1.saved_model.simple_save")
+def simple_save(
+    session: Any, export_dir: Any, inputs: Any, outputs: Any, legacy_init_op: Any = None
+) -> None:
+    """Saves a session's graph and variables, with one signature."""
+    with session.graph.as_default() as graph:
+        variables = graph.get_collection(GLOBAL)
+        meta_graph = Saver(variables, allow_empty=True).export_meta_graph(clear_devices=True)
+    meta_graph.meta_info_def.tags.append("serve")
+    signature, (_, ports) = meta_graph.signature_def[DEFAULT_KEY], written(graph)
+    signature.method_name = "tensorflow/serving/predict"
+    for infos, named in ((signature.inputs, inputs), (signature.outputs, outputs)):
+        for key, given in named.items():
+            value = given if isinstance(given, CompositeTensor) else graph.as_graph_element(given)
+            names = (ports[id(tensor)].name for tensor in components(value))
+            infos[key].CopyFrom(tensor_info(type_spec_from_value(value), names))
+    if legacy_init_op is not None:
+        meta_graph.collection_def["legacy_init_op"].node_list.value[:] = [legacy_init_op.name]
+    values = session.program.run_once({}, [x._as_graph_element().edge for x in variables], [])
+    tensors = zip((x._shared_name for x in variables), map(np.asarray, values), strict=True)
+    Folder(export_dir).write(meta_graph, tensors, {})

@@ -17,6 +17,13 @@ _UNCHANGED = frozenset(
     tanh tile uint8 unstack version zeros
     """.split()
 )
+_RENAMED = {
+    "gfile.Exists": "io.gfile.exists",
+    "gfile.FastGFile": "io.gfile.GFile",
+    "gfile.GFile": "io.gfile.GFile",
+    "gfile.Open": "io.gfile.GFile",
+    "graph_util.import_graph_def": "import_graph_def",
+}
 
 
 def current_name(path: str) -> str | None:
@@ -24,4 +31,6 @@ def current_name(path: str) -> str | None:
     if path == "compat.v2" or path.startswith("compat.v2."):
         return path.removeprefix("compat.v2").removeprefix(".")
     name = path.removeprefix("compat.v1.")
+    if name != path and name in _RENAMED:
+        return _RENAMED[name]
     return name if name != path and name in _UNCHANGED else None

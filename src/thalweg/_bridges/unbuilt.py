@@ -46,7 +46,9 @@ _ALTERNATIVES = {
     "compat.v1.get_variable_scope": _LAYERS,
     "compat.v1.variable_scope": _LAYERS,
 }
-_VERSION_1_NAMESPACES = "data estimator feature_column io layers lite losses metrics tpu train"
+_VERSION_1_NAMESPACES = """
+    data estimator feature_column gfile graph_util io layers lite losses metrics tpu train
+"""
 
 
 def error_for(path: str) -> NotBuiltError:

@@ -123,6 +123,12 @@ class LoadedFunction(ConcreteFunction):
         return self._name.encode()
 
     @property
+    def inputs(self) -> list[Tensor]:
+        """The arguments and the handles. To a program, the other captures are constants."""
+        captured = self.graph.inputs[len(self.graph.parameters) :]
+        return self.graph.parameters + [x for x in captured if not x.dtype.is_numpy_compatible]
+
+    @property
     def captured_inputs(self) -> list[Tensor]:
         return self.graph.captured if self._captured is None else list(self._captured)
 

@@ -142,6 +142,15 @@ class StoredNode(GraphNode):
     def device(self) -> str:
         return self.definition.device
 
+    @property
+    def node_def(self) -> Any:
+        copy = type(self.definition)()
+        copy.CopyFrom(self.definition)
+        copy.name = self.name
+        copy.input[:] = [x.name.removesuffix(":0") for x in self.inputs]  # type: ignore[attr-defined]
+        copy.input.extend(f"^{node.name}" for node in self.control_inputs)
+        return copy
+
     def get_attr(self, name: str) -> Any:
         if name not in self.attrs:
             return super().get_attr(name)
