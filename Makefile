@@ -27,6 +27,7 @@ bench: .venv/.ready .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python -m compileall -q src
 	mkdir -p build
 	$(BIN)/python benchmarks/run.py $(PEER) $(OTHERS) --chart build/speed.svg $(ARGS)
+	$(BIN)/python benchmarks/first_prediction.py $(PEER)
 
 bench-gpu: export PYTHONPATH := $(CURDIR)/src
 bench-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv-gpu/.ready)

@@ -246,3 +246,18 @@ def test_a_training_step_with_a_loop_is_compiled_whole(writer, compiled):
     with counting() as during:
         model.train(tf.ones((2, 5, 3)), tf.ones((2, 3)))
     assert during["compiles"] == 1
+
+
+def test_a_resource_may_be_a_variable_that_is_only_a_handle(tmp_path):
+    class Offset(tf.saved_model.experimental.TrackableResource):
+        def _create_resource(self):
+            return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[2])
+
+    offset = Offset()
+    tf.raw_ops.AssignVariableOp(resource=offset.resource_handle, value=tf.constant([1.0, 2.0]))
+
+    def add(x):
+        return x + tf.raw_ops.ReadVariableOp(resource=offset.resource_handle, dtype=tf.float32)
+
+    loaded = reloaded(module_with(add, VECTOR, offset=offset), tmp_path)
+    assert loaded.f([5.0, 1.0]).numpy().tolist() == [6, 3]

@@ -32,7 +32,7 @@ REASONS = {
         MutableDenseHashTableV2 MutableHashTableOfTensorsV2 MutableHashTableV2 PaddingFIFOQueueV2
         PriorityQueueV2 QueueCloseV2 QueueDequeueManyV2 QueueDequeueUpToV2 QueueDequeueV2
         QueueEnqueueManyV2 QueueEnqueueV2 QueueIsClosedV2 QueueSizeV2 RandomShuffleQueueV2
-        ResourceCountUpTo""",
+        ResourceCountUpTo VarHandleOp""",
     "They build and read input pipelines": """
         AssertCardinalityDataset BatchDatasetV2 CSVDatasetV2 CacheDataset ConcatenateDataset
         DatasetCardinality DatasetFingerprint DatasetToSingleElement DatasetToTFRecord

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-import numpy as np
-
-from thalweg._core import dtypes
 from thalweg._core.context import eagerly
 from thalweg._core.dtypes import DType
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import EagerTensor, Tensor
+from thalweg._core.tensor import Tensor
 from thalweg._formats.tensors import check_size
+from thalweg._ops.handles import blank, least_sizes
 from thalweg._ops.state import value_of
 from thalweg._runtime.variables import Variable
 
@@ -47,12 +45,9 @@ class Resources:
 
     def variable(self, key: Hashable, name: str, dtype: DType, shape: TensorShape) -> Tensor:
         if key not in self.variables:
-            sizes = [size or 0 for size in shape] if shape.rank is not None else []
+            sizes = least_sizes(shape)
             check_size(sizes, dtype, f"The variable {name!r}", MAX_VARIABLE_BYTES)
-            # It takes no memory until it is given a value.
-            zero = np.array(b"" if dtype is dtypes.string else 0, dtype._numpy)
-            blank = np.broadcast_to(zero, sizes)
-            self.variables[key] = new_variable(EagerTensor(blank, dtype), name, shape=shape)
+            self.variables[key] = new_variable(blank(sizes, dtype), name, shape=shape)
             self.unset[id(self.variables[key].handle)] = name
         return self.variables[key].handle
 

@@ -118,7 +118,8 @@ class Contents:
         if isinstance(value, BoundFunction):
             return value._function
         if isinstance(value, TrackableResource):
-            return self._table(value.resource_handle, value)
+            handle = value.resource_handle
+            return self._table(handle, value) if handle.dtype is dtypes.variant else value
         if isinstance(value, Trackable) and getattr(
             value, "_should_act_as_resource_variable", False
         ):

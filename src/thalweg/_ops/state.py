@@ -36,7 +36,9 @@ class Storage:
     def __init__(self, value: EagerTensor, variable: Any, *, trainable: bool) -> None:
         # Those who keep hold of `array` between calls. Each has a `forget` method.
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.variable = weakref.ref(variable)
+        self.variable: Callable[[], Any] = (
+            (lambda: None) if variable is None else weakref.ref(variable)
+        )
         # The device that it was made under, if any. Otherwise it lives where it was last used.
         self.device = state.device
         self.held: Array | Stowed | Resident = self.welcomed(value)

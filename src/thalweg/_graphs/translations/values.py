@@ -20,6 +20,7 @@ from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import translates
 from thalweg._graphs.resources import Ref
 from thalweg._ops.creation import zeros
+from thalweg._ops.handles import least_sizes
 
 
 @translates("Const")
@@ -71,7 +72,7 @@ def nothing(*inputs: Any) -> None:
 
 @translates("FakeParam")
 def unused(*, dtype: DType, shape: TensorShape) -> Tensor:
-    sizes = [] if shape.rank is None else [size or 0 for size in shape]
+    sizes = least_sizes(shape)
     check_size(sizes, dtype, "A FakeParam")
     return zeros(tuple(sizes), dtype)
 
