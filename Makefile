@@ -57,7 +57,7 @@ oracle: .venv-peer/.ready
 	touch $@
 
 .venv/.tools: .venv/.ready
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q -e '.[dev,distributed]'
 	touch $@
 
 # The runtime's wheel is here for the driver's header.

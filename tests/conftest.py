@@ -1,4 +1,5 @@
 import os
+import secrets
 import tempfile
 
 import pytest
@@ -14,6 +15,7 @@ _scratch = tempfile.TemporaryDirectory(prefix="thalweg-tests-")
 os.environ.setdefault("THALWEG_CACHE", os.path.join(_scratch.name, "cache"))
 os.environ["KERAS_HOME"] = os.path.join(_scratch.name, "keras")
 os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
 # Even on a machine with a GPU, a test sees only the CPU and the devices that it plugs in.
 os.environ.setdefault("THALWEG_PLUGINS", "")
 thalweg.install()

@@ -22,9 +22,10 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a positive number, but got {text!r}")
+def _count(text: str, least: int = 1) -> int:
+    if not text.isdecimal() or int(text) < least:
+        wanted = "a positive number" if least else "a number from 0"
+        raise argparse.ArgumentTypeError(f"expected {wanted}, but got {text!r}")
     return int(text)
 
 
@@ -79,7 +80,30 @@ def _parser() -> argparse.ArgumentParser:
     )
     conformance.set_defaults(action=partial(_conformance, conformance))
     _add_model_commands(commands)
+    _add_launch(commands)
     return parser
+
+
+def _add_launch(commands: Any) -> None:
+    launch = commands.add_parser(
+        "launch", help="run a program in several workers, on this machine or on a Ray cluster"
+    )
+    launch.add_argument("--workers", metavar="N", type=_count, required=True, help="how many")
+    launch.add_argument(
+        "--ps", metavar="N", type=_count, default=0, help="add N parameter servers and a chief"
+    )
+    launch.add_argument("--gpus", metavar="N", type=_count, default=0, help="for each worker")
+    launch.add_argument("--address", metavar="HOST:PORT", help="that of a Ray cluster's head")
+    launch.add_argument(
+        "--max-restarts",
+        metavar="K",
+        type=partial(_count, least=0),
+        default=0,
+        help="start again after up to K failures",
+    )
+    launch.add_argument("script", metavar="SCRIPT", help="the program")
+    launch.add_argument("arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="its arguments")
+    launch.set_defaults(action=partial(_launch, launch))
 
 
 def _add_model_commands(commands: Any) -> None:
@@ -152,7 +176,7 @@ def _without_traceback() -> Iterator[None]:
 
     try:
         yield
-    except (OpError, OSError, ValueError, RuntimeError) as error:
+    except (OpError, ImportError, OSError, ValueError, RuntimeError) as error:
         sys.exit(str(error))
 
 
@@ -179,6 +203,17 @@ def _predict(arguments: argparse.Namespace) -> None:
     with _without_traceback():
         given = arguments.signature, arguments.tags, arguments.output
         predict(arguments.model, arguments.inputs, *given)
+
+
+def _launch(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    from thalweg._commands.launch import Job, launch
+
+    if not os.path.exists(arguments.script):
+        parser.error(f"cannot open {arguments.script!r}: there is no such file")
+    program = [arguments.script, *arguments.arguments]
+    sizes = arguments.workers, arguments.ps, arguments.gpus
+    with _without_traceback():
+        sys.exit(launch(Job(program, *sizes, arguments.address, arguments.max_restarts)))
 
 
 def _conformance(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
-import threading
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from thalweg._api.exports import export, export_all
-from thalweg._core.context import state
 from thalweg._core.errors import refuse
 from thalweg._devices import machine
 from thalweg._runtime import placement
+from thalweg._runtime.device_scopes import DeviceScope, parsed
 
 
 class PhysicalDevice(NamedTuple):
@@ -30,9 +28,6 @@ class LogicalDeviceConfiguration(NamedTuple):
     experimental_device_ordinal: int | None = None
 
 
-_NAME = re.compile(
-    r"(/job:\w+)?(/replica:\d+)?(/task:\d+)?/?((device:)?(?P<type>[A-Za-z_]+)(:(?P<index>\d+|\*))?)?"
-)
 _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 
 export_all(
@@ -146,18 +141,8 @@ def set_memory_growth(device: PhysicalDevice, enable: bool) -> None:
     _change(whole, "Physical devices", grows=bool(enable))
 
 
-def _parsed(device_name: Any) -> tuple[str | None, int | None]:
-    """The type and the index, as far as the name gives them."""
-    name = getattr(device_name, "name", device_name) or ""
-    parts = _NAME.fullmatch(name) if isinstance(name, str) else None
-    if parts is None:
-        raise ValueError(f"{device_name!r} is not a device's name, such as '/device:CPU:0'.")
-    index = None if parts["index"] in (None, "*") else int(parts["index"])
-    return parts["type"] and parts["type"].upper(), index
-
-
 def _backend_of(device: str) -> Any:
-    kind, index = _parsed(device)
+    *_, kind, index = parsed(device)
     found = machine.logical().get(f"{kind}:{index or 0}")
     if found is None:
         known = ", ".join(machine.logical())
@@ -197,39 +182,10 @@ def set_soft_device_placement(enabled: bool) -> None:
     placement.is_soft = enabled is None or bool(enabled)
 
 
-class _Scope(threading.local):
-    """May be entered many times, from within itself and by several threads."""
-
-    def __init__(self, kind: str | None, index: int | None, *, resets: bool) -> None:
-        self._kind, self._index, self._resets = kind, index, resets
-        self._outer: list[str | None] = []
-
-    def _choice(self) -> str | None:
-        """What the name leaves out comes from the enclosing scope."""
-        if self._kind is None:
-            return None if self._resets else state.device
-        if self._index is None and (state.device or "").startswith(f"{self._kind}:"):
-            return state.device
-        name = f"{self._kind}:{self._index or 0}"
-        if name == placement.HOST or name in machine.logical():
-            return name
-        if not placement.is_soft:
-            raise placement.missing(name, ", and soft placement is off")
-        return None
-
-    def __enter__(self) -> None:
-        choice = self._choice()
-        self._outer.append(state.device)
-        state.device = choice
-
-    def __exit__(self, *error: object) -> None:
-        state.device = self._outer.pop()
-
-
 @export("device")
 def device(device_name: Any) -> AbstractContextManager[None]:
     """With soft placement, which is the default, a missing device leaves the choice open."""
-    return _Scope(*_parsed(device_name), resets=device_name is None)
+    return DeviceScope(device_name)
 
 
 @export("test.is_gpu_available")

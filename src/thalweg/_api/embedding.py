@@ -10,6 +10,7 @@ from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
+from thalweg._ops.partitions import rows_of_shards
 
 
 def _as_indices(value: Any) -> Tensor:
@@ -35,18 +36,10 @@ def gather(
 
 def _rows_of_shards(shards: Sequence[Any], ids: Tensor) -> Tensor:
     """The shards hold the table's rows in order. The first ones take any that are left over."""
-    flat = raw.Cast(raw.Reshape(ids, [-1]), DstT=dtypes.int64)
     total = sum(raw.Shape(shard, out_type=dtypes.int64)[0] for shard in shards)
     size, left_over = total // len(shards), total % len(shards)
     starts = [at * size + raw.Minimum(left_over, at) for at in range(len(shards))]
-    owners = sum(raw.Cast(flat >= start, DstT=dtypes.int32) for start in starts[1:])
-    positions = raw.Range(0, raw.Size(flat), 1)
-    places = raw.DynamicPartition(positions, owners, num_partitions=len(shards))
-    parts = [
-        raw.GatherV2(shard, raw.GatherV2(flat, own, 0) - start, 0)
-        for shard, own, start in zip(shards, places, starts, strict=True)
-    ]
-    rows = raw.DynamicStitch([*places, *parts])
+    rows = rows_of_shards(shards, starts, raw.Reshape(ids, [-1]))
     return raw.Reshape(rows, raw.ConcatV2([raw.Shape(ids), raw.Shape(shards[0])[1:]], 0))
 
 

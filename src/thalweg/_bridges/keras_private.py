@@ -14,6 +14,8 @@ from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, constant_value
 from thalweg._data.dataset import DatasetV2
+from thalweg._distribute.default import get_replica_context, needs_no_merge_call
+from thalweg._distribute.inputs import DistributedDataset
 from thalweg._runtime import trackable
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.sparse import SparseTensor
@@ -25,6 +27,7 @@ Tensor.__module__ = "tensorflow.python.framework.tensor"
 RaggedTensor.__module__ = "tensorflow.python.ops.ragged.ragged_tensor"
 SparseTensor.__module__ = "tensorflow.python.framework.sparse_tensor"
 DatasetV2.__module__ = "tensorflow.python.data.ops.dataset_ops"
+DistributedDataset.__module__ = "tensorflow.python.distribute.input_lib"
 
 
 class ListWrapper(list[Any]):
@@ -48,7 +51,10 @@ def smart_cond(
 
 @export("__internal__.distribute.interim.maybe_merge_call")
 def maybe_merge_call(fn: Callable[..., Any], strategy: Any, *args: Any, **kwargs: Any) -> Any:
-    return fn(strategy, *args, **kwargs)
+    replica = get_replica_context()
+    if replica is None or needs_no_merge_call():
+        return fn(strategy, *args, **kwargs)
+    return replica.merge_call(fn, args, kwargs)
 
 
 @export("compiler.tf2xla.python.xla.dynamic_update_slice")
@@ -74,7 +80,7 @@ export_all(
         "__internal__.CompositeTensor": CompositeTensor,
         "__internal__.EagerTensor": EagerTensor,
         "__internal__.FuncGraph": Graph,
-        "__internal__.distribute.strategy_supports_no_merge_call": lambda: True,
+        "__internal__.distribute.strategy_supports_no_merge_call": needs_no_merge_call,
         "__internal__.eager_context.eager_mode": eagerly,
         "__internal__.tf2.enabled": lambda: True,
         "python.data.ops.dataset_ops.DatasetV2": DatasetV2,

@@ -12,10 +12,7 @@ _NAMESPACES = """
     estimator experimental.dtensor feature_column lite saved_model.experimental tpu train
 """
 # Programs test for these with isinstance, so the classes exist. Making an instance is refused.
-_CLASSES = """
-    distribute.DistributedDataset distribute.DistributedIterator distribute.DistributedValues
-    distribute.MirroredStrategy distribute.MultiWorkerMirroredStrategy distribute.TPUStrategy
-"""
+_CLASSES = "distribute.TPUStrategy"
 
 _CUSTOM_LOOP = "Train with Keras's `fit`, or with tf.GradientTape and a Keras optimizer."
 _PREPROCESSING = "Use Keras's preprocessing layers, or keras.utils.FeatureSpace."

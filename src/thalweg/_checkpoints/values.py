@@ -13,6 +13,7 @@ from thalweg._core.context import eagerly
 from thalweg._core.dtypes import DType, string, variant
 from thalweg._core.errors import UnimplementedError, invalid
 from thalweg._formats import bundle
+from thalweg._ops.state import Storage
 from thalweg._runtime.variables import Variable
 
 VALUE = "VARIABLE_VALUE"
@@ -65,7 +66,12 @@ def _check(reader: bundle.Reader, target: Any, keys: Mapping[str, str]) -> None:
 
 
 def _release(variable: Variable, shape: tuple[int, ...]) -> None:
-    if variable.dtype is not string and math.prod(shape) * variable.dtype.size >= _LARGE_BYTES:
+    is_here = isinstance(variable._storage, Storage)
+    if (
+        is_here
+        and variable.dtype is not string
+        and math.prod(shape) * variable.dtype.size >= _LARGE_BYTES
+    ):
         with variable._storage.lock:
             # Zeros that are never touched take no memory.
             variable._storage.array = np.zeros(shape, variable.dtype._numpy)

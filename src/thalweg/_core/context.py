@@ -53,6 +53,10 @@ class _State(threading.local):
     source: Source | None = None
     # The device that `tf.device` asked for, as "GPU:0".
     device: str | None = None
+    # The task that it asked for, if that is another process.
+    task: str | None = None
+    # The strategy and the replica in force. Variables differ by these, and so do traces.
+    scope: Any = None
 
 
 state = _State()
@@ -89,9 +93,10 @@ def attributed_to(source: Source | None) -> Iterator[None]:
 
 
 @contextmanager
-def placed_on(device: str | None) -> Iterator[None]:
-    saved, state.device = state.device, device
+def placed_on(device: str | None, task: str | None = None) -> Iterator[None]:
+    saved = state.device, state.task
+    state.device, state.task = device, task
     try:
         yield
     finally:
-        state.device = saved
+        state.device, state.task = saved

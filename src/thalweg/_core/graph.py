@@ -40,11 +40,11 @@ class Node:
         self._op = op
         self._attrs = attrs
         self._source = state.source or user_source()
-        self._device = state.device
+        self._device, self._task = state.device, state.task
 
     @property
     def device(self) -> str:
-        return f"/device:{self._device}" if self._device else ""
+        return (self._task or "") + (f"/device:{self._device}" if self._device else "")
 
     @property
     def type(self) -> str:
@@ -86,14 +86,15 @@ def replay_node(node: Node, values: Values) -> None:
     for name, attr in attrs.items():
         if isinstance(attr, Closure):
             attrs = attrs | {name: attr.rebound(values)}
-    saved = state.source, state.device
+    saved = state.source, state.device, state.task
     state.source, state.device = node._source, node._device or state.device
+    state.task = node._task or state.task
     try:
         outputs = state.context.substitute(node, values)
         if outputs is None:
             outputs = apply(node._op, [values[id(tensor)] for tensor in node.inputs], attrs)
     finally:
-        state.source, state.device = saved
+        state.source, state.device, state.task = saved
     for original, output in zip(node.outputs, outputs, strict=True):
         if isinstance(state.context, Graph) and original._dims is not None:
             output.set_shape(original.shape)

@@ -40,7 +40,7 @@ def quick_form(op: Op, reference: Callable[..., Any]) -> Quick | None:
     is_unary = len(op.parameters) == 1
 
     def run(x: Any, y: Any = None) -> EagerTensor | None:
-        if type(x) is not EagerTensor or state.tapes or state.device:
+        if type(x) is not EagerTensor or state.tapes or state.device or state.task:
             return None
         dtype, array = x.dtype, x._value
         if array.size >= _QUICK or not state.context.allows_shortcuts:

@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARIES = frozenset({"thalweg", "keras", "optree", "contextlib", "functools", "runpy"})
+_LIBRARIES = frozenset("thalweg keras optree contextlib functools runpy threading".split())
 
 
 class Source(NamedTuple):

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 from collections.abc import Callable
 from typing import Any
 
 from thalweg._core import nest
 from thalweg._core.context import state
-from thalweg._core.convert import convert
-from thalweg._core.registry import raw
+from thalweg._distribute.options import InputContext
+from thalweg._distribute.replica_context import ReplicaContext
+from thalweg._distribute.scopes import Role, Scope
+from thalweg._distribute.strategy import Strategy, StrategyExtended
 
 
-class ReduceOp(enum.Enum):
-    SUM = "SUM"
-    MEAN = "MEAN"
+class _Extended(StrategyExtended):
+    def variable_created_in_scope(self, v: Any) -> bool:
+        return not hasattr(v, "_distribute_strategy")
 
-
-def _reduce_op(value: ReduceOp | str) -> ReduceOp:
-    return ReduceOp(value.upper() if isinstance(value, str) else value)
-
-
-class StrategyExtended:
-    def colocate_vars_with(self, colocate_with_variable: Any) -> Any:
-        return contextlib.nullcontext()
+    def call_for_each_replica(
+        self, fn: Callable[..., Any], args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return self._traceable(fn)(*args, **kwargs or {})
 
     def update(
         self,
@@ -38,47 +35,57 @@ class StrategyExtended:
         return result if group else nest.map_structure(lambda value: (value,), result)
 
 
-class Strategy:
-    num_replicas_in_sync = 1
-    extended = StrategyExtended()
-
+class _DefaultStrategy(Strategy):
     def scope(self) -> Any:
         return contextlib.nullcontext(self)
-
-    def run(
-        self, fn: Callable[..., Any], args: Any = (), kwargs: Any = None, options: Any = None
-    ) -> Any:
-        if not state.context.is_eager:
-            from thalweg._tracing.autograph.conversion import converted
-
-            fn = converted(fn)
-        return fn(*args, **kwargs or {})
-
-    def reduce(self, reduce_op: ReduceOp | str, value: Any, axis: Any) -> Any:
-        op = raw.Sum if _reduce_op(reduce_op) is ReduceOp.SUM else raw.Mean
-        return nest.map_structure(lambda x: convert(x) if axis is None else op(x, axis), value)
-
-    def experimental_local_results(self, value: Any) -> tuple[Any, ...]:
-        return (value,)
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
         return dataset
 
+    def distribute_datasets_from_function(
+        self, dataset_fn: Callable[[InputContext], Any], options: Any = None
+    ) -> Any:
+        return dataset_fn(InputContext())
 
-class ReplicaContext:
-    num_replicas_in_sync = 1
+    def __reduce__(self) -> str:
+        return "DEFAULT_STRATEGY"
+
+
+class _DefaultReplica(ReplicaContext):
     replica_id_in_sync_group = 0
-
-    def __init__(self, strategy: Strategy) -> None:
-        self.strategy = strategy
-
-    def all_reduce(self, reduce_op: ReduceOp | str, value: Any, options: Any = None) -> Any:
-        _reduce_op(reduce_op)
-        return value
 
     def merge_call(self, merge_fn: Callable[..., Any], args: Any = (), kwargs: Any = None) -> Any:
         return merge_fn(self.strategy, *args, **kwargs or {})
 
 
-DEFAULT_STRATEGY = Strategy()
-DEFAULT_REPLICA = ReplicaContext(DEFAULT_STRATEGY)
+DEFAULT_STRATEGY = _DefaultStrategy(_Extended([""]))
+_DEFAULT_REPLICA = _DefaultReplica(DEFAULT_STRATEGY, 0)
+
+
+def get_strategy() -> Strategy:
+    return state.scope.strategy if state.scope else DEFAULT_STRATEGY
+
+
+def has_strategy() -> bool:
+    return get_strategy() is not DEFAULT_STRATEGY
+
+
+def get_replica_context() -> ReplicaContext | None:
+    """None inside a strategy's scope, but outside its `run`."""
+    if not has_strategy():
+        return _DEFAULT_REPLICA
+    is_replica = state.scope.role is Role.REPLICA
+    return state.scope.strategy._replica(state.scope.number) if is_replica else None
+
+
+def in_cross_replica_context() -> bool:
+    return get_replica_context() is None
+
+
+def set_strategy(strategy: Strategy | None) -> None:
+    """As if the rest of this thread's program were in the strategy's scope."""
+    state.scope = None if strategy in (None, DEFAULT_STRATEGY) else Scope(strategy)
+
+
+def needs_no_merge_call() -> bool:
+    return len(get_strategy().extended.worker_devices) == 1

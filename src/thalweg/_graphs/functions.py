@@ -158,13 +158,12 @@ class LoadedFunction(ConcreteFunction):
             raise Mismatch
         return tensors
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _prepared(self, args: Any, kwargs: Any) -> tuple[ConcreteFunction, list[Tensor]]:
         for read in (self._flat, self._structured):
             try:
-                tensors = read(args, kwargs)
+                return self, read(args, kwargs)
             except Mismatch:
                 continue
-            return self._run(tensors)
         raise TypeError(
             f"{self._name} takes {self.structured_input_signature}, but was given "
             f"{described((args, kwargs))}."

@@ -13,6 +13,7 @@ from thalweg._core.errors import NotBuiltError
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import EagerTensor, Tensor, unwrap
+from thalweg._distribute.scopes import Role, Scope, in_scope, strategy_of_copies
 from thalweg._graphs.resources import new_variable
 from thalweg._graphs.structures import Unsaveable, encode
 from thalweg._ops.state import Storage, value_of
@@ -91,8 +92,18 @@ def saveable_traces(owner: Function | ConcreteFunction) -> list[ConcreteFunction
         except Unsaveable as error:
             warnings.warn(f"A trace of {trace.name.decode()} is left out. {error}", stacklevel=2)
         else:
-            kept.append(trace)
-    return kept
+            kept.append(_for_one_copy(owner, trace))
+    return list(dict.fromkeys(kept))
+
+
+def _for_one_copy(owner: Function | ConcreteFunction, trace: ConcreteFunction) -> ConcreteFunction:
+    """A file holds one copy of a distributed variable, so a trace that uses more is made again."""
+    strategy = strategy_of_copies(trace.captured_inputs)
+    if strategy is None or not isinstance(owner, Function):
+        return trace
+    args, kwargs = trace.structured_input_signature
+    with in_scope(Scope(strategy, Role.ONE_COPY)):
+        return owner.get_concrete_function(*args, **kwargs)
 
 
 class Contents:
@@ -151,6 +162,11 @@ class Contents:
         name = f"_captured_{len(self.graph.objects)}"
         if captured._asset is not None:
             return self.graph.add(captured._asset, name)
+        if strategy_of_copies([captured]) is not None:
+            raise ValueError(
+                f"A signature uses several copies of {self._variable(captured).name!r}. Serve a "
+                "function that only reads it, and make this one an attribute of the object."
+            )
         if captured.dtype is dtypes.resource:
             return self.graph.add(self._variable(captured), name)
         if captured.dtype is dtypes.variant:

@@ -80,7 +80,7 @@ class RestoredFunction(Function):
     def _list_all_concrete_functions(self) -> Any:
         return self.concrete_functions
 
-    def _choose(self, args: Any, kwargs: Any) -> tuple[LoadedFunction, list[Any]]:
+    def _prepared(self, args: Any, kwargs: Any) -> tuple[LoadedFunction, list[Any]]:
         """A trace for exactly these values comes before one that takes them as tensors."""
         bound = self._signature.bind(*args, **kwargs)
         as_given = bound.args, bound.kwargs
@@ -102,13 +102,13 @@ class RestoredFunction(Function):
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace, tensors = self._choose(args, kwargs)
+        trace, tensors = self._prepared(args, kwargs)
         return trace._run(tensors)
 
     def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
         if not args and not kwargs and self.input_signature is not None:
             args = self.input_signature
-        return self._choose(args, kwargs)[0]
+        return self._prepared(args, kwargs)[0]
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         return "\n\n".join(trace.pretty_printed_signature(verbose) for trace in self._parts[2])

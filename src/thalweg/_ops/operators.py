@@ -134,7 +134,7 @@ def _is_basic(entry: Any) -> bool:
 
 
 def _get_item(x: Any, key: Any) -> Tensor:
-    is_unseen = state.context.allows_shortcuts and not (state.tapes or state.device)
+    is_unseen = state.context.allows_shortcuts and not (state.tapes or state.device or state.task)
     if is_unseen and type(x) is EagerTensor:
         if type(key) is int and x._content is None and x._dims and 0 <= key < x._dims[0]:
             return EagerTensor(x._value[key, ...], x.dtype)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from thalweg._core.dtypes import INDICES
+from thalweg._core.dtypes import INDICES, int32, int64
 from thalweg._core.errors import invalid, wrong_type
 from thalweg._core.registry import Call, host, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, merge, product
@@ -99,3 +100,21 @@ def _stitch_gradient(call: Call, g: Tensor) -> list[Tensor | None]:
     """As in TensorFlow, a row that was overwritten gets the gradient of its place too."""
     pairs = _pairs(call.inputs)
     return [None] * len(pairs) + [raw.GatherV2(g, indices, 0) for indices, _ in pairs]
+
+
+def shard_numbers(starts: Sequence[Any], ids: Tensor) -> Tensor:
+    """Which shard each row belongs to, given each one's first row."""
+    later = (raw.Cast(ids >= start, DstT=int32) for start in starts[1:])
+    return sum(later, raw.ZerosLike(raw.Cast(ids, DstT=int32)))
+
+
+def rows_of_shards(shards: Sequence[Any], starts: Sequence[Any], ids: Tensor) -> Tensor:
+    """Rows, by a vector of ids, of the table whose rows the shards hold in order."""
+    wide = raw.Cast(ids, DstT=int64)
+    positions = raw.Range(0, raw.Size(wide), 1)
+    places = partition(positions, shard_numbers(starts, wide), num_partitions=len(shards))
+    parts = [
+        raw.GatherV2(shard, raw.GatherV2(wide, own, 0) - start, 0)
+        for shard, own, start in zip(shards, places, starts, strict=True)
+    ]
+    return stitch([*places, *parts])

@@ -17,7 +17,7 @@ from thalweg._core.resident import DeviceTensor, held
 from thalweg._core.source import user_source
 from thalweg._core.tensor import Array, EagerTensor, SymbolicTensor, Tensor
 from thalweg._ops.control import call
-from thalweg._runtime import placement
+from thalweg._runtime import placement, routing
 from thalweg._runtime.recipes import run_by_recipe
 
 # Each shape needs code of its own, which only so many elements repay.
@@ -35,6 +35,8 @@ class EagerContext(Context):
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
             return list(map(_distinct, state.context.call(attrs["f"], inputs)))
+        if routing.router and (outputs := routing.router.execute(op, inputs, attrs)) is not None:
+            return outputs
         is_placed = self._may_compile and state.device is not None and placement.is_insisted_on()
         if op.is_pure and not is_placed and (outputs := run_by_recipe(op, inputs, attrs)):
             return outputs
@@ -73,7 +75,8 @@ class EagerContext(Context):
 
     def constant(self, array: Array, dtype: DType) -> Tensor:
         tensor = EagerTensor(array, dtype)
-        if state.device is not None and self._may_compile and placement.is_portable(dtype):
+        is_placed = state.device is not None and state.task is None
+        if is_placed and self._may_compile and placement.is_portable(dtype):
             # The elements follow when an op there first needs them.
             tensor.device = placement.name_of(state.device)
         return tensor

@@ -12,7 +12,7 @@ from thalweg._core.graph import Graph, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor
-from thalweg._runtime import placement, profiler
+from thalweg._runtime import placement, profiler, routing
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.eager import NUMPY_ONLY
 
@@ -117,6 +117,8 @@ class Executor:
             _numbered.call = outer
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if routing.router and (outputs := routing.router.run(self.graph, inputs)) is not None:
+            return outputs
         options = settings.current()
         values = dict(zip(self._input_ids, inputs, strict=True))
         position = 0

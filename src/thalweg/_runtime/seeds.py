@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core.context import eagerly, state
+from thalweg._core.context import eagerly, placed_on, state
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import int64, resource, uint64
 from thalweg._core.graph import Graph
@@ -18,7 +18,7 @@ from thalweg._core.registry import raw
 from thalweg._core.tensor import EagerTensor, Tensor, unwrap
 from thalweg._ops.random import BLOCKS_PER_NUMBER
 from thalweg._ops.state import Storage
-from thalweg._runtime.variables import Variable
+from thalweg._runtime.variables import Variable, plain_variables
 
 _LIMIT = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
@@ -72,7 +72,7 @@ class Stream:
 
     def __init__(self, pair: tuple[int, int]) -> None:
         self._pair = pair
-        with eagerly():
+        with eagerly(), placed_on(None if state.task else state.device), plain_variables():
             self._position = Variable(0, dtype=uint64, trainable=False, name="random_position")
 
     @classmethod

@@ -34,12 +34,14 @@ from thalweg._core.tensor import (
 )
 from thalweg._ops import state as state_ops
 from thalweg._ops.operators import slice_arguments
-from thalweg._runtime import placement
+from thalweg._ops.state import Storage
+from thalweg._runtime import placement, routing
 from thalweg._runtime.lifting import lifted, note_new_variable
 from thalweg._runtime.names import scoped_name
 from thalweg._runtime.trackable import Trackable, catch_up, watches
 
 _serial_numbers = itertools.count()
+_UNPICKLED = ("_storage", "handle", "_distribute_strategy", "_distributed_container")
 _creators: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar("creators", default=())
 
 
@@ -67,16 +69,29 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
         _creators.reset(token)
 
 
+@contextmanager
+def plain_variables() -> Iterator[None]:
+    """For the engine's own state, which no creator or strategy may take over."""
+    token, scope, state.scope = _creators.set(()), state.scope, None
+    try:
+        yield
+    finally:
+        _creators.reset(token)
+        state.scope = scope
+
+
 class _Created(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         create = super().__call__
         if cls is Variable and state.context.is_open:
             create = state.context.new_variable  # type: ignore[attr-defined]
-        if cls is not Variable or not _creators.get():
+        if cls is not Variable or not (_creators.get() or state.scope):
             return create(*args, **kwargs)
         bound = inspect.signature(Variable.__init__).bind_partial(None, *args, **kwargs)
         bound.apply_defaults()
         del bound.arguments["self"]
+        if state.scope:
+            create = functools.partial(state.scope.new_variable, create)
         for creator in _creators.get():
             create = functools.partial(creator, create)
         return create(**bound.arguments)
@@ -161,7 +176,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
         note_new_variable()
 
     def _attach(self, value: EagerTensor, trainable: bool) -> None:
-        self._storage = state_ops.Storage(value, self, trainable=trainable)
+        new_storage = routing.router.new_storage if routing.router and state.task else Storage
+        self._storage: Any = new_storage(value, self, trainable=trainable)
         self._unique_id = f"{self._shared_name}_{next(_serial_numbers)}"
         self.handle = wrap(self._storage, dtypes.resource, Spec(self.dtype, as_dims(self._shape)))
 
@@ -171,6 +187,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
 
     @property
     def device(self) -> str:
+        if not isinstance(self._storage, Storage):
+            return self._storage.device_name
         array, request = self._storage.held, self._storage.device
         is_settled = request is None and isinstance(array, Resident)
         return array.home.name if is_settled else placement.name_of(request)  # type: ignore[union-attr]
@@ -326,7 +344,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
 
     def __getstate__(self) -> Any:
-        fields = {k: v for k, v in vars(self).items() if k not in ("_storage", "handle")}
+        fields = {k: v for k, v in vars(self).items() if k not in _UNPICKLED}
         with eagerly():
             return fields, np.asarray(self), self.trainable
 

@@ -19,7 +19,6 @@ from thalweg._core.graph import Graph
 from thalweg._core.registry import apply
 from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, unwrap
 from thalweg._ops import control
-from thalweg._ops.state import Storage
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.executor import Executor
 from thalweg._runtime.names import name_scope
@@ -68,10 +67,11 @@ class ConcreteFunction(Trackable):
     """One trace of a function."""
 
     _is_function = True
+    _scope = None
 
     def __init__(self, owner: Function, arguments: Arguments, specs: Sequence[LeafSpec]) -> None:
         self._signature = owner._signature
-        self._key = arguments.key
+        self._key, self._scope = arguments.key, state.scope
         self._specs = specs
         self.graph = graph = Graph(owner.__name__)
         # A trace serves every later caller, so it takes no name scope from the first.
@@ -119,7 +119,7 @@ class ConcreteFunction(Trackable):
         """The variables that the function reads or writes."""
         handles = [x for x in self.captured_inputs if isinstance(x, EagerTensor)]
         stores = [unwrap(x) for x in handles if x.dtype is dtypes.resource]
-        owners = [store.variable() for store in stores if isinstance(store, Storage)]
+        owners = [store.variable() for store in stores if hasattr(store, "variable")]
         return tuple(owner for owner in owners if owner is not None)
 
     @property
@@ -131,7 +131,10 @@ class ConcreteFunction(Trackable):
         return reports.FunctionType(self._bound(), self.structured_outputs, self.captured_inputs)
 
     def _run(self, tensors: list[Tensor]) -> Any:
-        inputs = tensors + self.graph.captured
+        captured = self.graph.captured
+        if state.scope and state.scope != self._scope:
+            captured = state.scope.localised(captured)
+        inputs = tensors + captured
         if state.context.is_eager or state.context.is_open:
             for watcher in CALL_WATCHERS:
                 watcher(self.graph)
@@ -147,6 +150,9 @@ class ConcreteFunction(Trackable):
         return [self]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(self._prepared(args, kwargs)[1])
+
+    def _prepared(self, args: Any, kwargs: Any) -> tuple[ConcreteFunction, list[Tensor]]:
         """Arguments that were not tensors when the function was traced may be left out."""
         bound = self._bound()
         for name, value in self._signature.bind_partial(*args, **kwargs).arguments.items():
@@ -154,7 +160,7 @@ class ConcreteFunction(Trackable):
         arguments = Arguments((bound.args, bound.kwargs))
         if arguments.key != self._key or not fits(arguments.specs, self._specs):
             raise TypeError(f"{self.graph.name} was traced for {self.structured_input_signature}.")
-        return self._run(arguments.tensors)
+        return self, arguments.tensors
 
     def _bound(self) -> inspect.BoundArguments:
         args, kwargs = self.structured_input_signature
@@ -230,12 +236,13 @@ class Function(Trackable):
         if self.input_signature is not None:
             declared = list(map(leaf_spec, nest.flatten(self.input_signature)))
             specs = (*declared, *specs[len(declared) :])
-        key = arguments.key, specs
+        key = arguments.key, specs, state.scope
         found = self._traces.get(key)
         if found is not None and (not exactly or found._specs == specs):
             return found
         with self._lock:
-            related = [trace for trace in self._traces.values() if trace._key == arguments.key]
+            kind = arguments.key, state.scope
+            related = [x for x in self._traces.values() if (x._key, x._scope) == kind]
             for trace in related:
                 if trace._specs == specs or (not exactly and fits(specs, trace._specs)):
                     return self._traces.put(key, trace)
@@ -274,7 +281,16 @@ class Function(Trackable):
         if _runs_eagerly:
             return self.python_function(*args, **kwargs)
         arguments = self._arguments(args, kwargs)
+        if state.scope and state.scope.shares_a_graph:
+            # The replicas must be able to meet inside this function.
+            args, kwargs = arguments.as_tensors()
+            return nest.map_structure(as_value, self._traceable()(*args, **kwargs))
         return self._concrete(arguments)._run(arguments.tensors)
+
+    def _prepared(self, args: Any, kwargs: Any) -> tuple[ConcreteFunction, list[Tensor]]:
+        """The trace that a call would run, and the tensors that it would be given."""
+        arguments = self._arguments(args, kwargs)
+        return self._concrete(arguments), arguments.tensors
 
     def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
         if self.input_signature is not None and not args and not kwargs:

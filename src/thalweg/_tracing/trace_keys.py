@@ -115,6 +115,12 @@ class Arguments:
         remaining = iter(leaves)
         return self._mapped(self._structure, lambda _: next(remaining))
 
+    def as_tensors(self) -> Any:
+        """The arguments, with tensors in place of NumPy's values."""
+        return self._mapped(
+            self._structure, lambda x: convert(x) if isinstance(x, np.ndarray | np.generic) else x
+        )
+
     def _mapped(self, value: Any, replace: Callable[[Any], Any]) -> Any:
         if self._is_traced(value):
             return replace(value)
