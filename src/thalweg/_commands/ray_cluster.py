@@ -12,6 +12,7 @@ from unittest import mock
 
 from thalweg._cluster import access
 from thalweg._cluster.spec import is_loopback
+from thalweg._commands.guard import guarding
 
 
 def _set_environment(*, is_local: bool) -> None:
@@ -45,11 +46,14 @@ def connected(address: str | None, tasks: int) -> Iterator[Any]:
     ray = access.library("ray")
     options = {"logging_level": logging.ERROR, "log_to_driver": False}
     with ExitStack() as stack:
-        # The paths of Ray's sockets must stay short, which TMPDIR's may not be.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp"))
-        stack.callback(ray.shutdown)
         if address is None:
+            # The paths of Ray's sockets must stay short, which TMPDIR's may not be.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp"))
+            stack.callback(ray.shutdown)
             _start(ray, tasks, folder, **options)
+            family = access.library("psutil").Process().children(recursive=True)
+            stack.enter_context(guarding([process.pid for process in family], folder))
         else:
+            stack.callback(ray.shutdown)
             ray.init(address, **options)
         yield ray

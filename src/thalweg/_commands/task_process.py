@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import queue
 import signal
@@ -11,13 +10,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
 from thalweg._cluster import access
+from thalweg._commands.guard import guarding
 from thalweg._data.threads import processor_count
 
-_PR_SET_PDEATHSIG = 1
 _WAIT_SECONDS = 0.2
 
 
@@ -39,6 +38,7 @@ class TaskProcess:
         self._lines: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
         self._readers: list[threading.Thread] = []
         self._process: subprocess.Popen[bytes] | None = None
+        self._guard = ExitStack()
 
     def reserve(self) -> Seat:
         """The port is held until the program starts, so that no other task is given it."""
@@ -47,7 +47,6 @@ class TaskProcess:
         return Seat(host, self._socket.getsockname()[1], processor_count())
 
     def start(self, program: Sequence[str], folder: str, settings: Mapping[str, str]) -> None:
-        prctl = ctypes.CDLL(None).prctl
         self._socket.close()
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-m", "thalweg", "run", *program],
@@ -57,9 +56,8 @@ class TaskProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            # However this actor ends, the kernel then ends the program.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
+        self._guard.enter_context(guarding([-self._process.pid]))
         streams = enumerate((self._process.stdout, self._process.stderr), 1)
         self._readers = [threading.Thread(target=self._read, args=x, daemon=True) for x in streams]
         for reader in self._readers:
@@ -84,6 +82,7 @@ class TaskProcess:
         process, self._process = self._process, None
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+        self._guard.close()
         for reader in self._readers:
             reader.join(1)
         return News(self._unread(), process.wait())
