@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from thalweg._core import settings
 from thalweg._core.context import Context, entered, state
+from thalweg._core.dtypes import resource
 from thalweg._core.graph import Graph, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN, product
@@ -71,6 +72,8 @@ class Executor:
         self.sizes_vary = sizes_vary
         self.last_use = {id(x): at for at, node in enumerate(self.nodes) for x in node.inputs}
         self.last_use.update(dict.fromkeys(map(id, graph.outputs), len(self.nodes)))
+        writers = (node for node in self.nodes if node._op.stateful == "writes")
+        self.written = {id(x) for node in writers for x in node.inputs if x.dtype is resource}
         self._input_ids = [id(tensor) for tensor in graph.inputs]
         self._own_elements = _elements([output for node in self.nodes for output in node.outputs])
         self._always_compile = always_compile or _has_loop(graph)

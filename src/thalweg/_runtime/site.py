@@ -93,7 +93,8 @@ class Site:
         self.clusters: tuple[Cluster, ...] = ()
         self._first_sizes: dict[tuple[int, Role, int], int | None] = {}
         self._captured = set(map(id, executor.graph.inputs[len(executor.graph.parameters) :]))
-        self._verdicts: dict[int, bool] = {}
+        # A variable that another of the graph's clusters writes changes on every call.
+        self._verdicts: dict[int, bool] = dict.fromkeys(executor.written, False)
         self._lock = threading.Lock()
 
     @cached_property
