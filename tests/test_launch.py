@@ -7,7 +7,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from clusters import PROGRAMS, ending, output_of, workers
+from clusters import PROGRAMS, ending, free_addresses, output_of, workers
 
 
 def launched(options, *arguments):
@@ -45,6 +45,12 @@ def test_a_job_with_parameter_servers_ends_with_its_chief():
         assert (
             output_of(process) == "[chief 0] counted 20 on /job:ps/replica:0/task:0/device:CPU:0\n"
         )
+
+
+def test_an_address_without_a_cluster_is_named():
+    (address,) = free_addresses(head=1)["head"]
+    with launched(f"--workers 2 --address {address}", "idle") as (process,):
+        assert f"No Ray cluster answers at {address}" in output_of(process, status=1)
 
 
 def is_running(process):

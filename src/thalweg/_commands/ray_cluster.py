@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from thalweg._cluster import access
-from thalweg._cluster.spec import is_loopback
+from thalweg._cluster.spec import is_loopback, split_address
 from thalweg._commands.guard import guarding
 
 
@@ -39,6 +40,17 @@ def _start(ray: Any, tasks: int, folder: str, **options: Any) -> None:
         )
 
 
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    try:
+        socket.create_connection(split_address(address), access.silence_limit()).close()
+    except OSError as error:
+        raise RuntimeError(
+            f"No Ray cluster answers at {address}: {error}. Start one there with `ray start "
+            "--head`, or leave out --address to run on this machine."
+        ) from None
+
+
 @contextmanager
 def connected(address: str | None, tasks: int) -> Iterator[Any]:
     """Gives the module `ray`. Without an address, the cluster is new and ends with the block."""
@@ -54,6 +66,7 @@ def connected(address: str | None, tasks: int) -> Iterator[Any]:
             family = access.library("psutil").Process().children(recursive=True)
             stack.enter_context(guarding([process.pid for process in family], folder))
         else:
+            _require_listener(address)
             stack.callback(ray.shutdown)
             ray.init(address, **options)
         yield ray
