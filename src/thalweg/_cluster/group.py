@@ -64,6 +64,7 @@ class Group:
     def __init__(self, member: Member, tasks: Sequence[str]) -> None:
         self._member, self._tasks = member, list(tasks)
         self.rank, self.size = self._tasks.index(member.name), len(tasks)
+        self.spans_machines = len({split_address(member.addresses[x])[0] for x in tasks}) > 1
         self._last: Future[Any] | None = None
         self._turn = threading.RLock()
         self._failure: BaseException | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,7 +81,7 @@ def first_workers_value(value: EagerTensor, group: Group, seconds: float | None)
     return value if group.rank == 0 else EagerTensor(wire.read(message).copy(), value.dtype)
 
 
-def _buckets(tensors: Sequence[Tensor], order: Sequence[int], limit: int) -> list[list[int]]:
+def _buckets(tensors: Sequence[Tensor], order: Sequence[int], limit: float) -> list[list[int]]:
     buckets: list[list[int]] = [[]]
     size = 0
     for at in order:
@@ -105,7 +106,9 @@ def summed(tensors: Sequence[Tensor], group: Group, options: CommunicationOption
     positions = {id(x): at for at, node in enumerate(graph.nodes) for x in node.outputs}
     ready = [positions.get(id(tensor), -1) for tensor in tensors]
     order = sorted(range(len(tensors)), key=ready.__getitem__)
-    *early, last = _buckets(tensors, order, options.bytes_per_pack or _BUCKET_BYTES)
+    # Within one machine there is no wait to hide: a sum takes the processors from the step.
+    usual = _BUCKET_BYTES if group.spans_machines else math.inf
+    *early, last = _buckets(tensors, order, options.bytes_per_pack or usual)
     moved: dict[int, list[Node]] = defaultdict(list)
     pending = []
     for bucket in early:

@@ -28,7 +28,8 @@ class CommunicationImplementation(enum.Enum):
 class CommunicationOptions:
     """
     Args:
-        bytes_per_pack: The size of a bucket of gradients. With 0, it is 16 MiB.
+        bytes_per_pack: The size of a bucket of gradients. With 0, it is 16 MiB between
+            machines, and workers on one machine use a single bucket.
         timeout_seconds: How long a collective waits for a worker that is alive.
         implementation: A hint.
     """
