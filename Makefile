@@ -7,7 +7,7 @@ SHARED ?= ../shared
 # For `bench-gpu`. Name a Python that has PyTorch and thalweg[cuda]'s dependencies to use that.
 GPU_PYTHON ?= .venv-gpu/bin/python
 
-.PHONY: demo test lint package-test bench bench-gpu oracle conformance gpu-tools gpu-compile
+.PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
@@ -28,6 +28,9 @@ bench: .venv/.ready .venv-peer/.ready .venv-others/.ready
 	mkdir -p build
 	$(BIN)/python benchmarks/run.py $(PEER) $(OTHERS) --chart build/speed.svg $(ARGS)
 	$(BIN)/python benchmarks/first_prediction.py $(PEER)
+
+bench-cluster: .venv/.tools .venv-peer/.ready .venv-others/.ready
+	$(BIN)/python benchmarks/distributed.py $(PEER) $(OTHERS) $(ARGS)
 
 bench-gpu: export PYTHONPATH := $(CURDIR)/src
 bench-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv-gpu/.ready)
