@@ -1,5 +1,6 @@
 """One worker of benchmarks/distributed.py. The first prints its times, in ms, as JSON."""
 
+import atexit
 import json
 import os
 import statistics
@@ -77,6 +78,7 @@ def torch_jobs(rank, count, address):
     torch.set_num_threads(1)
     store = distributed.FileStore(address, count)
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=count)
+    atexit.register(distributed.destroy_process_group)
     original, size = keras_models.build("transformer", 1)
     model = torch.nn.parallel.DistributedDataParallel(Twin(original))
     optimizer = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)
