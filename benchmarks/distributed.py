@@ -34,7 +34,8 @@ def measured(engine, command, count):
             )
             workers.append(stack.enter_context(process))
             stack.callback(process.kill)
-        return json.loads([each.communicate()[0] for each in workers][0].splitlines()[-1])
+        outputs = [each.communicate()[0] for each in workers]
+        return json.loads(outputs[0].splitlines()[-1])
 
 
 def main():

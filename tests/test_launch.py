@@ -1,17 +1,21 @@
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from clusters import PROGRAMS, ending, free_addresses, output_of, workers
 
+MANUAL = Path(__file__).parents[1] / "docs" / "distributed.md"
 
-def launched(options, *arguments):
-    command = [sys.executable, "-m", "thalweg", "launch", *options.split(), PROGRAMS, *arguments]
+
+def launched(options, *arguments, program=PROGRAMS):
+    command = [sys.executable, "-m", "thalweg", "launch", *options.split(), program, *arguments]
     process = subprocess.Popen(
         list(map(str, command)),
         stdout=subprocess.PIPE,
@@ -45,6 +49,16 @@ def test_a_job_with_parameter_servers_ends_with_its_chief():
         assert (
             output_of(process) == "[chief 0] counted 20 on /job:ps/replica:0/task:0/device:CPU:0\n"
         )
+
+
+@pytest.mark.parametrize("name", ["train.py", "embed.py"])
+def test_the_manuals_programs_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pattern = f"```py\n# thalweg launch ([^\n]*) {name}\n(.*?)```"
+    options, code = re.search(pattern, MANUAL.read_text(), re.DOTALL).groups()
+    Path(name).write_text(code)
+    with launched(options, program=name) as (process,):
+        assert "restarting" not in output_of(process)
 
 
 def test_an_address_without_a_cluster_is_named():
