@@ -30,8 +30,8 @@ def is_reference():
 
 
 def test_every_op_is_reached_by_a_case_or_stays_on_the_host(monkeypatch):
-    import_package("thalweg._ops")
-    import_package("thalweg._data")
+    for package in ("_ops", "_data", "_cluster", "_distribute"):
+        import_package(f"thalweg.{package}")
     # Each case is itself a call. One inside it is inlined.
     reached = {"StatefulPartitionedCall"}
     # The loop inside a rule, such as Cholesky's, is met only when that is compiled.

@@ -45,6 +45,9 @@ REASONS = {
         ShardDataset ShuffleDataset SkipDataset SnapshotDatasetV2 TFRecordDataset TakeDataset
         TakeWhileDataset TensorDataset TensorSliceDataset TextLineDataset UnbatchDataset
         UniqueDataset WindowDataset ZipDataset""",
+    "They involve the other tasks of a cluster": """
+        _AllGather _AllReduce _AllReduceDone _AllReduceStart _NewVariable _ReplicaPartsDataset
+        _ReplicaStepsDataset""",
     "The shape of a result depends on the data": """
         CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression DynamicPartition
         ListDiff NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
