@@ -193,6 +193,31 @@ def test_logical_devices_have_their_own_limits(plug):
         divide(2)
 
 
+def test_devices_can_be_set_up_again_after_a_reset(plug):
+    plug(Dirty())
+    start = random(300, 300)
+    total = tf.Variable(start)
+    add_to_itself = tf.function(lambda: total.assign_add(total))
+
+    def double(device="GPU:0"):
+        with tf.device(device):
+            return add_to_itself()
+
+    double()
+    held = in_use()
+    tf.python.eager.context._reset_context()
+    assert in_use() == held > 0
+    tf.python.eager.context._reset_context()
+    gpu = divide(8, 8)
+    assert len(tf.config.list_logical_devices("GPU")) == 2
+    double()
+    double("GPU:1")
+    tf.python.eager.context._reset_context()
+    assert tf.config.get_logical_device_configuration(gpu) is None
+    assert len(tf.config.list_logical_devices("GPU")) == 1
+    assert_close(double(), start * 16)
+
+
 def test_a_hidden_device_is_left_alone(plug):
     first, second = Dirty(), Dirty(details={"device_name": "the second"})
     plug(first, second)

@@ -64,6 +64,17 @@ def test_contexts_say_where_the_program_is(pair):
         pair.run(lambda: pair.run(own_number))
 
 
+def test_a_mirrored_variable_is_synchronized_on_write(pair):
+    with pair.scope():
+        assert tf.Variable(1.0).synchronization is tf.VariableSynchronization.ON_WRITE
+
+
+def test_a_tensor_that_replicas_share_is_summed_once_for_each(pair, call):
+    shared = tf.constant(3.0)
+    totals = call(lambda: pair.run(lambda: replica().all_reduce("SUM", shared)))
+    assert parts(pair, totals) == [6, 6]
+
+
 def test_reduce_and_gather_take_parts_of_different_lengths(pair, call):
     def combined():
         rows = pair.run(lambda: {"x": tf.range(own_number() * 2 + 1)[:, None] + [0.0, 10.0]})

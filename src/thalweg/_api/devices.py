@@ -119,6 +119,13 @@ def get_logical_device_configuration(device: PhysicalDevice) -> Any:
     return _configurations.get(device)
 
 
+@export("python.eager.context._reset_context")
+def _reset_context() -> None:
+    """Tests of strategies call this to divide the CPU in a process that has already run ops."""
+    _configurations.clear()
+    machine.reset()
+
+
 @export("config.experimental.get_device_details")
 def get_device_details(device: PhysicalDevice) -> dict[str, Any]:
     hardware = _known(device).device

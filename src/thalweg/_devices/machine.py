@@ -31,6 +31,8 @@ class Physical:
     limits: Sequence[int | None] | None = None
     # Its logical devices share this, so that the plugin meets one thread at a time.
     lock: threading.RLock = field(default_factory=threading.RLock)
+    # By index, limit and growth. They hold tensors, so they outlast a `reset`.
+    backends: dict[tuple[int, int | None, bool], Hosted] = field(default_factory=dict)
 
 
 class Logical(NamedTuple):
@@ -75,6 +77,14 @@ def logical() -> dict[str, Logical]:
     return _logical
 
 
+def reset() -> None:
+    """Forgets the set-up, so that the program can make another."""
+    with _lock:
+        _logical.clear()
+        for each in _physical:
+            each.is_visible, each.grows, each.limits = True, None, None
+
+
 def _divide() -> list[Logical]:
     numbers: dict[str, itertools.count[int]] = defaultdict(itertools.count)
     return [
@@ -91,8 +101,10 @@ def _part(whole: Physical, index: int, limit: int | None) -> Logical:
     from thalweg._devices.hosted import Hosted
 
     name, grows = f"{PREFIX}{whole.type}:{index}", whole.grows is not False
-    backend = Hosted(name, whole.device, whole.lock, limit, grows=grows)
-    return Logical(whole.type, index, backend, whole)
+    key = (index, limit, grows)
+    if key not in whole.backends:
+        whole.backends[key] = Hosted(name, whole.device, whole.lock, limit, grows=grows)
+    return Logical(whole.type, index, whole.backends[key], whole)
 
 
 def preferred() -> Hosted | None:

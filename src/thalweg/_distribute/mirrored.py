@@ -52,6 +52,8 @@ class _MirroredExtended(StrategyExtended):
         synchronization = VariableSynchronization(arguments.get("synchronization") or 0)
         if synchronization is VariableSynchronization.NONE:
             raise ValueError("A distributed variable cannot have synchronization=NONE.")
+        if synchronization is VariableSynchronization.AUTO:
+            arguments = arguments | {"synchronization": VariableSynchronization.ON_WRITE}
         first = super()._new_variable(create, arguments)
         with eagerly():
             if self._exchange.group is not None:
