@@ -36,9 +36,8 @@ class _Setting:
         self._value = value
 
 
-# Hints: functions are always compiled, and ops run one after another.
+# Hints: functions are always compiled, tensors move when needed, and ops run in order.
 _Setting("", "optimizer.get_jit", "optimizer.set_jit")
-_Setting(True, "experimental.get_synchronous_execution", "experimental.set_synchronous_execution")
 _Setting("silent", "experimental.get_device_policy", "experimental.set_device_policy")
 _Setting(
     0, "threading.get_inter_op_parallelism_threads", "threading.set_inter_op_parallelism_threads"

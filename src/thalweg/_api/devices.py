@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from thalweg._api.asynchronous import async_wait
 from thalweg._api.exports import export, export_all
 from thalweg._core.errors import refuse
 from thalweg._devices import machine
@@ -210,6 +211,7 @@ def gpu_device_name() -> str:
 
 @export("test.experimental.sync_devices")
 def sync_devices() -> None:
+    async_wait()
     for each in machine.logical().values():
         if each.backend is not None:
             each.backend.synchronise()

@@ -66,7 +66,7 @@ def dynamic_update_slice(input: Any, update: Any, indices: Any, name: Any = None
 
 
 def _do_nothing() -> None:
-    """Ops are synchronous, and no compiled kernel depends on a Keras session."""
+    """No compiled kernel depends on a Keras session."""
 
 
 export_all(
@@ -84,7 +84,6 @@ export_all(
         "__internal__.eager_context.eager_mode": eagerly,
         "__internal__.tf2.enabled": lambda: True,
         "python.data.ops.dataset_ops.DatasetV2": DatasetV2,
-        "python.eager.context.async_wait": _do_nothing,
         "python.eager.context.context": lambda: types.SimpleNamespace(
             clear_kernel_cache=_do_nothing
         ),

@@ -57,6 +57,8 @@ class _State(threading.local):
     task: str | None = None
     # The strategy and the replica in force. Variables differ by these, and so do traces.
     scope: Any = None
+    # What records eager ops, in lazy mode.
+    queue: Any = None
 
 
 state = _State()

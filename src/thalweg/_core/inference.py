@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,13 @@ class _Abstract(Context):
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         return [SymbolicTensor(spec) for spec in infer(op, inputs, attrs)]
+
+
+def specs_of(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Spec]) -> list[Spec]:
+    """What a function of tensors would give. A result has a value only if all of it is known."""
+    with entered(_Abstract()):
+        outputs = function(*map(SymbolicTensor, inputs))
+    return [spec_of(tensor)._replace(value=constant_value(tensor)) for tensor in outputs]
 
 
 def results(op: Op, returned: Any) -> list[Any]:

@@ -32,6 +32,8 @@ class EagerContext(Context):
         self._may_compile = may_compile
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        if state.queue is not None and self._may_compile:
+            return state.queue.execute(op, inputs, attrs)
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
             return list(map(_distinct, state.context.call(attrs["f"], inputs)))

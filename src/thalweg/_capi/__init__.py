@@ -1,0 +1,1 @@
+"""TensorFlow's C API, and the host for device plugins that are written against it."""
