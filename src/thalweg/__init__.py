@@ -11,7 +11,8 @@ __version__ = "2.21.0"
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plugin" or (name[0] == "_" and name[1:].islower() and not name.endswith("__")):
+    is_private_file = name[0] == "_" and name[1:].islower() and not name.endswith("__")
+    if name in ("plugin", "torch") or is_private_file:
         # The import system asks for a file by name before it imports it.
         raise AttributeError(name)
     from thalweg._bridges import modules

@@ -131,7 +131,7 @@ class VariableWatcher(Tape):
 
 def _source_of(call: Call) -> Any:
     output = call.output
-    return output.op._source if isinstance(output, SymbolicTensor) else None
+    return output.op._source if isinstance(output, SymbolicTensor) and output._node else None
 
 
 def _shaped(gradient: Any, tensor: Tensor) -> Any:

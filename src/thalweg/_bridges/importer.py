@@ -18,7 +18,7 @@ class _Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, _, rest = name.partition(".")
-        is_file = package == "thalweg" and (rest in ("", "plugin") or rest.startswith("_"))
+        is_file = package == "thalweg" and (rest in ("", "plugin", "torch") or rest.startswith("_"))
         if package != self.package or is_file:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]

@@ -1,0 +1,93 @@
+"""How an op with no rule becomes ops that have one. Nearly all of this is PyTorch's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thalweg._torch import private, whole
+from thalweg._torch.crossing import dense_order
+from thalweg._torch.lowering.table import rule_for
+
+aten = torch.ops.aten
+
+# PyTorch counts these as core ops, or leaves them to each back end, but can decompose them.
+_EXTRAS = """_adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional
+_native_batch_norm_legit _upsample_nearest_exact1d _upsample_nearest_exact2d
+_upsample_nearest_exact3d adaptive_max_pool2d addmv as_strided_scatter batch_norm_backward
+bucketize.Tensor diagonal_scatter dist grid_sampler_2d isneginf isposinf log_sigmoid_forward
+round.decimals signbit sum.default upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d vdot"""
+
+
+def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+    """The mask is drawn just as PyTorch draws it on the CPU, so a seed gives the same one."""
+    if is_training is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    mask = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
+    return x * mask * (0 if p == 1 else 1 / (1 - p)), mask
+
+
+def _max_pool_gradient(g: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    """Without the indices, which the forward pass then need not store."""
+    lists = [[each] if isinstance(each, int) else each for each in settings[:4]]
+    return whole.ops.max_pool_backward(g, x, *lists, settings[4])
+
+
+def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
+    """It updates the running statistics, although its schema does not say so."""
+    is_training, *numbers = rest
+    if mean is None:
+        return aten._native_batch_norm_legit.no_stats(x, weight, bias, *rest)
+    if not is_training:
+        return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *numbers)
+    *results, new_mean, new_variance = aten._native_batch_norm_legit_functional(
+        x, weight, bias, mean, variance, *rest
+    )
+    mean.copy_(new_mean)
+    variance.copy_(new_variance)
+    return tuple(results)
+
+
+def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any = None) -> Any:
+    """A graph has no storage, so this can be done only for a view that stays inside `x`."""
+    numbers = [*x.shape, *x.stride(), x.storage_offset(), *shape, *strides, offset or 0]
+    if not all(isinstance(number, int) for number in numbers) or x.storage_offset():
+        return NotImplemented
+    order = dense_order(x.shape, x.stride())
+    last = (offset or 0) + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    if order is None or last >= x.numel():
+        return NotImplemented
+    places = torch.full((), offset or 0, dtype=torch.int64, device=x.device)
+    for length, stride in zip(shape, strides, strict=True):
+        places = places[..., None] + torch.arange(length, device=x.device) * stride
+    return x.permute(order).reshape(-1).index_select(0, places.reshape(-1)).reshape(shape)
+
+
+@cache
+def decompositions() -> dict[private.Op, Callable[..., Any]]:
+    found = private.decompositions(tuple(_EXTRAS.split()))
+    # Drawing in any other way than PyTorch's kernel does would give other numbers for a seed.
+    kept = {op: f for op, f in found.items() if rule_for(op) is None and not is_random(op)}
+    return kept | {
+        aten.native_dropout.default: _dropout,
+        aten.native_batch_norm.default: _batch_norm,
+        aten._native_batch_norm_legit.default: _batch_norm,
+    }
+
+
+def graph_decompositions() -> dict[private.Op, Callable[..., Any]]:
+    return decompositions() | {
+        aten.as_strided.default: _as_strided,
+        aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
+    }
+
+
+def is_random(op: Any) -> bool:
+    """Attention and the recurrent layers have the tag too, for a dropout that rules refuse."""
+    is_tagged = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+    return is_tagged and rule_for(op) is None

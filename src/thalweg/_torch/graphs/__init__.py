@@ -1,0 +1,1 @@
+"""PyTorch's graphs as Thalweg's: the back end of `torch.compile`, and export."""
