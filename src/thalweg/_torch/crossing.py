@@ -11,6 +11,7 @@ import torch
 from thalweg._core import dtypes
 from thalweg._core.dtypes import DType
 from thalweg._core.tensor import Array
+from thalweg._torch import private
 
 _NAMES = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64
 complex64 complex128"""
@@ -74,6 +75,13 @@ def scalar_dtype(number: Any, *, is_precise: bool) -> DType:
 def order_of(tensor: torch.Tensor) -> Order | None:
     """How the axes lie in memory, unless that is plainly or not densely."""
     return None if tensor.is_contiguous() else dense_order(tensor.shape, tensor.stride())
+
+
+def traced_order(tensor: torch.Tensor) -> Order:
+    """How the axes lie in memory. The sizes may be symbolic, and the elements need not be dense."""
+    shape, strides = ([*map(private.example_of, each)] for each in (tensor.shape, tensor.stride()))
+    is_known = None not in (*shape, *strides)
+    return (is_known and dense_order(shape, strides)) or tuple(range(tensor.ndim))
 
 
 def dense_array(tensor: torch.Tensor, order: Order | None) -> Array:

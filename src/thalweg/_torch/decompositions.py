@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from thalweg._torch import private, whole
-from thalweg._torch.crossing import dense_order
+from thalweg._torch.crossing import dense_order, inverse, traced_order
 from thalweg._torch.lowering.table import rule_for
 
 aten = torch.ops.aten
@@ -28,7 +28,9 @@ def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Ten
     """The mask is drawn just as PyTorch draws it on the CPU, so a seed gives the same one."""
     if is_training is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    mask = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - p)
+    order = traced_order(x)
+    blank = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
+    mask = aten.bernoulli.p(blank, 1 - p).permute(inverse(order))
     return x * mask * (0 if p == 1 else 1 / (1 - p)), mask
 
 

@@ -19,7 +19,7 @@ _C: Any = torch._C
 _SET = torch.ops.aten.set_.source_Storage_storage_offset
 _CPU = _C.DispatchKey.CPU
 # Libraries tell storages apart by address. These lie where no process has memory.
-_addresses = itertools.count(1 << 62, 1 << 36)
+_addresses = itertools.count(1 << 62, 64)
 
 
 def schema(op: Op) -> Any:
@@ -65,9 +65,14 @@ def register_device(name: str, module: Any) -> None:
     _setup_privateuseone_for_python_backend(name, module)
 
 
-def new_storage(device: torch.device, size: int) -> torch.UntypedStorage:
+@cache
+def _first_of(kind: str) -> torch.device:
+    return torch.device(kind, 0)
+
+
+def new_storage(device: str, size: int) -> torch.UntypedStorage:
     """Has a size and an address, but no memory."""
-    return _C._construct_storage_from_data_pointer(next(_addresses), device, size)
+    return _C._construct_storage_from_data_pointer(next(_addresses), _first_of(device), size)
 
 
 def tensor_over(storage: torch.UntypedStorage, dtype: torch.dtype, *layout: Any) -> torch.Tensor:
@@ -154,3 +159,8 @@ def example_of(value: Any) -> Any:
     """A symbolic number's value in the call being traced. None if that depends on data."""
     is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
     return value.node.hint if is_symbolic else value
+
+
+def paths(tree: Any) -> list[Any]:
+    """For each leaf, the keys that lead to it."""
+    return [path for path, _ in _pytree.tree_leaves_with_path(tree)]

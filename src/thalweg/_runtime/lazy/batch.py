@@ -6,17 +6,11 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from thalweg._core import settings
-from thalweg._core.cache import BoundedCache
 from thalweg._core.context import attributed_to, placed_on
-from thalweg._core.errors import OpError
-from thalweg._core.graph import Graph
 from thalweg._core.source import Source
-from thalweg._core.tensor import Spec, Tensor, spec_of
-from thalweg._runtime.executor import Executor
+from thalweg._core.tensor import Spec, Tensor
 
 Function = Callable[..., Sequence[Tensor]]
-_REMEMBERED_GRAPHS = 128
 
 
 @dataclass(eq=False)
@@ -79,45 +73,3 @@ class Batch:
                     values.pop(place, None)
             start += len(results)
         return Outcome(values, len(self.entries))
-
-    def traced(self, outputs: Sequence[int]) -> Graph:
-        def body(*inputs: Tensor) -> list[Tensor]:
-            values, _, error = self.one_by_one(inputs, outputs)
-            if error is not None:
-                raise error
-            return [values[place] for place in outputs]
-
-        return Graph.trace("lazy", body, list(map(spec_of, self.inputs)))
-
-
-class Runner:
-    """Runs a batch op by op the first time that it is met, and compiled from then on."""
-
-    def __init__(self) -> None:
-        self._executors: BoundedCache[Executor | bool] = BoundedCache(_REMEMBERED_GRAPHS)
-        # Is shown each batch that is compiled.
-        self.on_compile: Callable[[Batch], None] = lambda batch: None
-
-    def run(self, batch: Batch, wanted: Collection[int], after_failure: Collection[int]) -> Outcome:
-        """`after_failure` are further results, which are needed only if an entry fails."""
-        outputs = batch.with_loose_ends(wanted)
-        if executor := self._executor(batch, outputs):
-            try:
-                values = dict(zip(outputs, executor.run(batch.inputs), strict=True))
-                return Outcome(values, len(batch.entries))
-            except OpError:
-                pass
-        return batch.one_by_one(batch.inputs, {*wanted, *after_failure})
-
-    def _executor(self, batch: Batch, outputs: tuple[int, ...]) -> Executor | None:
-        key = tuple(batch.entries), outputs
-        known = self._executors.get(key)
-        if isinstance(known, Executor):
-            return known
-        if known is None and settings.current().compile != "always":
-            self._executors.put(key, True)
-            return None
-        executor = Executor(batch.traced(outputs), always_compile=True)
-        self._executors.put(key, executor)
-        self.on_compile(batch)
-        return executor

@@ -22,7 +22,8 @@ from thalweg._core.source import user_source
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor
 from thalweg._ops.state import Storage
 from thalweg._runtime import placement
-from thalweg._runtime.lazy.batch import Batch, Entry, Form, Function, Outcome, Runner
+from thalweg._runtime.lazy.batch import Batch, Entry, Form, Function, Outcome
+from thalweg._runtime.lazy.runner import Runner
 
 MAX_ENTRIES = 1024
 # Of inputs that the program itself has let go of.
@@ -144,7 +145,9 @@ class Queue:
         place = self._input_places.get(id(array))
         if place is None:
             place = self._input_places[id(array)] = ~len(self._batch.inputs)
-            self._batch.inputs.append(tensor_of(array, tensor.dtype))
+            # A weight that comes as the same tensor each time keeps its forms most cheaply.
+            is_plain = held(tensor) is array
+            self._batch.inputs.append(tensor if is_plain else tensor_of(array, tensor.dtype))
             self._new_bytes += array.size * tensor.dtype.size
         return place
 
@@ -158,8 +161,9 @@ class Queue:
         if self._new_bytes < _MAX_KEPT_BYTES:
             return False
         self._new_bytes = 0
-        # `sys.getrefcount` counts its own argument too.
-        kept = (x for x in self._batch.inputs if sys.getrefcount(held(x)) == 2)
+        # `sys.getrefcount` counts its own argument too, and here `x`.
+        inputs = self._batch.inputs
+        kept = (x for x in inputs if (sys.getrefcount(x), sys.getrefcount(held(x))) == (3, 2))
         return sum(held(x).size * x.dtype.size for x in kept) >= _MAX_KEPT_BYTES
 
     def note_write(self, storage: Storage) -> None:

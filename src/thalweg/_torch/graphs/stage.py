@@ -17,14 +17,13 @@ from thalweg._core.registry import MAX_STATIC_ELEMENTS
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor
 from thalweg._runtime.lazy.queue import using
-from thalweg._torch import private
 from thalweg._torch.crossing import (
     Order,
     dense_array,
-    dense_order,
     inverse,
     order_of,
     tensor_over,
+    traced_order,
 )
 from thalweg._torch.errors import as_pytorch_error
 from thalweg._torch.graphs.translation import Translation, example, is_size, spec_for
@@ -142,8 +141,7 @@ def _stored(node: Node, value: Any) -> tuple[Tensor, Order | None]:
         return shapes.as_tensor(value, spec_for(node).dtype), None
     if node.meta.get(ANY_ORDER):
         return shapes.untransposed(value)
-    layout = [list(map(private.example_of, each)) for each in (example(node).shape, example(node).stride())]
-    order = dense_order(*layout) or tuple(range(value.ndim))
+    order = traced_order(example(node))
     return shapes.transposed(value, order), inverse(order)
 
 

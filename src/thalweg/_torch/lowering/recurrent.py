@@ -90,7 +90,10 @@ def _scan(
     inputs, graphs = control.loop_arguments(first, test, Graph.trace("step", body, specs))
     _, *final = control.loop(inputs, **graphs)
     pairs = zip(final[len(start) :], examples, strict=True)
-    return [*final[: len(start)], *(lists.stack(whole, shape_of(row)) for whole, row in pairs)]
+    stacks = [lists.stack(whole, shape_of(row)) for whole, row in pairs]
+    for stack in stacks:
+        stack.set_shape([rows[0].shape[0], *stack.shape[1:]])
+    return [*final[: len(start)], *stacks]
 
 
 def _forward(mode: str, from_inputs: Tensor, matrix: Tensor, bias: Tensor, *start: Tensor) -> Any:

@@ -1,0 +1,77 @@
+"""Ops that the device takes before autograd does, so that their gradients have rules too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thalweg._torch import private, whole
+from thalweg._torch.decompositions import decompositions
+
+aten = torch.ops.aten
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
+    """PyTorch would write it out in full, for any device that it does not know."""
+    mask, dropout, is_causal = (*rest, *(None, 0.0, False)[len(rest) :])
+    is_usual = (
+        query.ndim == key.ndim == 4
+        and key.shape == value.shape
+        and query.is_floating_point()
+        and query.dtype is key.dtype is value.dtype
+        and (query.shape[0], query.shape[3]) == (key.shape[0], key.shape[3])
+        and bool(query.numel() and key.numel())
+        and (query.shape[1] == key.shape[1] or options.get("enable_gqa", False))
+        and (mask is None or not (mask.requires_grad or is_causal))
+    )
+    if dropout or not is_usual:
+        return aten.scaled_dot_product_attention.default.decompose(query, key, value, *rest, **options)
+    return aten._scaled_dot_product_flash_attention_for_cpu(
+        query, key, value, 0.0, is_causal, attn_mask=mask, scale=options.get("scale")
+    )[0]
+
+
+def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+def _lstm_cell(first: Tensor, second: Tensor, c: Tensor, *biases: Any) -> tuple[Tensor, ...]:
+    gates = sum((bias for bias in biases if bias is not None), first + second)
+    keep_new, keep_old, new, emit = gates.chunk(4, 1)
+    c = keep_old.sigmoid() * c + keep_new.sigmoid() * new.tanh()
+    return emit.sigmoid() * c.tanh(), c, gates
+
+
+def _gru_cell(
+    first: Tensor, second: Tensor, h: Tensor, first_bias: Any = None, second_bias: Any = None
+) -> tuple[Tensor, ...]:
+    inputs, states = _biased(first, first_bias).chunk(3, 1), _biased(second, second_bias).chunk(3, 1)
+    reset, keep = (inputs[0] + states[0]).sigmoid(), (inputs[1] + states[1]).sigmoid()
+    new = (inputs[2] + reset * states[2]).tanh()
+    return new + keep * (h - new), keep
+
+
+def _decomposed(name: str, *args: Any, **kwargs: Any) -> Any:
+    return decompositions()[private.aten_op(name)](*args, **kwargs)  # type: ignore[index]
+
+
+def _can_share(first: Tensor, second: Tensor) -> bool:
+    """So `model.to` moves each parameter itself, which keeps tied weights and optimizers valid."""
+    return all(x.layout is torch.strided and not x.is_meta for x in (first, second))
+
+
+# PyTorch has no decomposition of these ops' gradients.
+_RESAMPLING = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d
+upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d"""
+KERNELS: dict[str, Callable[..., Any]] = {
+    "scaled_dot_product_attention": _attention,
+    "_thnn_fused_lstm_cell": _lstm_cell,
+    "_thnn_fused_gru_cell": _gru_cell,
+    "_has_compatible_shallow_copy_type": _can_share,
+    **{f"{mode}.input": partial(whole.recurrent_layers, mode) for mode in whole.MODES},
+    **{name: partial(_decomposed, name) for name in _RESAMPLING.split()},
+}
