@@ -92,7 +92,9 @@ def samples_of(info):
     dtype = torch.float32 if info.supports_dtype(torch.float32, "cpu") else torch.int32
     if info.supports_dtype(dtype, "cpu"):
         for sample in info.sample_inputs("cpu", dtype):
-            yield (sample.input, *sample.args), sample.kwargs
+            call = (sample.input, *sample.args), sample.kwargs
+            if all(getattr(x, "layout", torch.strided) is torch.strided for x in tree_leaves(call)):
+                yield call
 
 
 def with_gradients(info, args, kwargs):

@@ -25,8 +25,21 @@ def written(op: private.Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
     return private.leaves([given[name] for name in names if given.get(name) is not None])
 
 
+def _with_tensors(op: private.Op, args: Sequence[Any]) -> tuple[Any, ...]:
+    """PyTorch hands over a number where it had made a tensor of one, but wants a tensor back."""
+    other = next(filter(is_ours, args), 0)
+
+    def tensor(parameter: Any, value: Any) -> Any:
+        if str(parameter.type) != "Tensor" or not isinstance(value, int | float | complex):
+            return value
+        return torch.tensor(value, dtype=torch.result_type(other, value), device="cpu")
+
+    return tuple(map(tensor, private.schema(op).arguments, args))
+
+
 def on_cpu(op: private.Op, *args: Any, **kwargs: Any) -> Any:
     """Tensors that share a storage on the device share one on the CPU too."""
+    args = _with_tensors(op, args)
     targets = list(filter(is_ours, written(op, args, kwargs)))
     images: dict[Cell, torch.Tensor] = {cell_of(x): cell_of(x).on_cpu().clone() for x in targets}
     twins: dict[int, torch.Tensor] = {}

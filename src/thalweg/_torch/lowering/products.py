@@ -8,6 +8,7 @@ import numpy as np
 
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, rank
+from thalweg._ops.casting import widen
 from thalweg._torch.lowering.elementwise import scaled
 from thalweg._torch.lowering.reductions import norm
 from thalweg._torch.lowering.shapes import as_tensor, fixed, is_exactly, size, untransposed
@@ -27,6 +28,11 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     if rank(a) == 2:
         return raw.MatMul(a, b, transpose_a=flips_a, transpose_b=flips_b)
     return raw.BatchMatMulV2(a, b, adj_x=flips_a, adj_y=flips_b)
+
+
+@lowers("mv dot")
+def product_with_vector(a: Tensor, vector: Tensor) -> Tensor:
+    return raw.Sum(widen(a) * widen(vector), -1)
 
 
 @lowers("addmm baddbmm", fixed=(0, 1))
