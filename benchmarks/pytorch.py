@@ -29,7 +29,7 @@ def start(stack, engine, workload):
     cache = stack.enter_context(tempfile.TemporaryDirectory())
     places = dict.fromkeys(("THALWEG_CACHE", "TORCHINDUCTOR_CACHE_DIR"), cache)
     command = [sys.executable, str(Path(__file__).with_name("pytorch_worker.py")), engine, workload]
-    settings = os.environ | places | {"KERAS_BACKEND": "numpy", "TRANSFORMERS_VERBOSITY": "error"}
+    settings = os.environ | places | {"KERAS_BACKEND": "torch", "TRANSFORMERS_VERBOSITY": "error"}
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
     return stack.enter_context(subprocess.Popen(command, env=settings, text=True, **pipes))
 

@@ -20,7 +20,7 @@ _EXTRAS = """_adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_
 _native_batch_norm_legit _upsample_nearest_exact1d _upsample_nearest_exact2d
 _upsample_nearest_exact3d adaptive_max_pool2d addmv as_strided_scatter batch_norm_backward
 bucketize.Tensor diagonal_scatter dist grid_sampler_2d isneginf isposinf log_sigmoid_forward
-round.decimals signbit sum.default upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+round.decimals upsample_bicubic2d upsample_bilinear2d upsample_linear1d
 upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d vdot"""
 
 

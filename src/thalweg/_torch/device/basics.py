@@ -10,12 +10,12 @@ from torch import Tensor
 
 from thalweg._torch import private
 from thalweg._torch.device.fallback import is_ours, on_cpu
-from thalweg._torch.device.kernels import Kernel
+from thalweg._torch.device.kernels import kernel_of
 from thalweg._torch.device.storage import NAME, blank, cell_of, over, span, uploaded
 from thalweg._torch.device.views import Layout
 
 aten = torch.ops.aten
-_copy_within, _convert_within = Kernel(aten.copy_.default), Kernel(aten._to_copy.default)
+_copy_within, _convert_within = kernel_of(aten.copy_.default), kernel_of(aten._to_copy.default)
 
 
 def _empty_strided(shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:

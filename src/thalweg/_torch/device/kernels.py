@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -20,6 +22,8 @@ from thalweg._torch.lowering.table import REFUSALS, reason_of, rule_for
 
 # A plan, or the reason why there is none.
 _plans: BoundedCache[Plan | str] = BoundedCache(1 << 14)
+_under_way: ContextVar[tuple[private.Op, ...]] = ContextVar("decompositions", default=())
+_MAX_NESTING = 2
 
 
 def _inputs(op: private.Op) -> list[tuple[str, bool]]:
@@ -120,10 +124,15 @@ class Kernel:
             )
 
     def _decomposed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        try:
-            returned = decompositions()[self.op](*args, **kwargs)
-        except (AssertionError, NotImplementedError):
-            returned = NotImplemented
+        returned, outer = NotImplemented, _under_way.get()
+        # A few decompositions lead back to their op, for some arguments.
+        if outer.count(self.op) < _MAX_NESTING:
+            token = _under_way.set((*outer, self.op))
+            try:
+                with suppress(AssertionError, NotImplementedError):
+                    returned = decompositions()[self.op](*args, **kwargs)
+            finally:
+                _under_way.reset(token)
         if returned is NotImplemented:
             return fall_back(self.op, "it has no rule for these arguments", args, kwargs)
         if private.schema(self.op).is_mutable:
@@ -140,7 +149,7 @@ class Kernel:
     def _copied(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         targets = written(self.op, args, kwargs)
         inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
-        results = private.leaves(self.pure(*args, **inputs))
+        results = private.leaves(kernel_of(self.pure)(*args, **inputs))
         for target, result in zip(targets, results, strict=True):
             fits = target.shape == result.shape or self._outs
             # The dtype of `out` may be the one to compute in.
@@ -150,3 +159,6 @@ class Kernel:
             (target if target.shape == result.shape else target.resize_(result.shape)).copy_(result)
         returns = private.schema(self.op).returns
         return tuple(targets) if len(returns) > 1 else targets[0] if returns else None
+
+
+kernel_of = cache(Kernel)

@@ -11,7 +11,7 @@ import torch
 
 from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic
-from thalweg._core.tensor import EagerTensor, Tensor
+from thalweg._core.tensor import EagerTensor, Tensor, dims
 from thalweg._ops.casting import cast
 from thalweg._runtime.lazy.pattern import Sized
 from thalweg._torch import private
@@ -101,6 +101,13 @@ def _dense(result: torch.Tensor) -> Layout:
     return Layout.of(torch.empty_like(result))
 
 
+def _tensor(layout: Layout, value: Tensor) -> torch.Tensor:
+    if value._dims != layout.shape:
+        # A result that only a gradient reads has its CPU shape, not that of other devices.
+        layout = Layout.of(torch.empty(dims(value), dtype=layout.dtype, device="meta"))
+    return dense_tensor(layout, value)
+
+
 class Plan:
     """
     Args:
@@ -147,7 +154,7 @@ class Plan:
             cell_of(first).replace(values[0])
             return first
         remaining = iter(values)
-        results = [layout and dense_tensor(layout, next(remaining)) for layout in self._layouts]
+        results = [layout and _tensor(layout, next(remaining)) for layout in self._layouts]
         return self._container(results) if self._container else results[0]
 
     def _from_host(self, source: Any) -> Tensor:

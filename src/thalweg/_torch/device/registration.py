@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from thalweg._torch import private, whole
 from thalweg._torch.device import basics, layers
 from thalweg._torch.device.fallback import fall_back
-from thalweg._torch.device.kernels import Kernel
+from thalweg._torch.device.kernels import kernel_of
 from thalweg._torch.device.recording import sync
 from thalweg._torch.device.storage import NAME, Cell, flat_layout, new_storage, over
 from thalweg._torch.lowering.table import RULES
@@ -64,7 +64,7 @@ def _kernel_for(name: str) -> Callable[..., Any] | None:
     if op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", "empty_permuted"):
         return private.cpu_kernel(op) if has_own else None
     is_composite = private.has_kernel(name, "CompositeImplicitAutograd")
-    return Kernel(op) if has_own or not is_composite else None
+    return kernel_of(op) if has_own or not is_composite else None
 
 
 @cache
@@ -79,7 +79,7 @@ def register() -> list[torch.library.Library]:
     for name, kernel in layers.KERNELS.items():
         aten.impl(name, kernel, f"Autograd{_KEY}")
     for op in (whole.ops.recurrence.default, whole.ops.recurrence_backward.default):
-        whole.library.impl(op, Kernel(op), _KEY)
+        whole.library.impl(op, kernel_of(op), _KEY)
     others.fallback(lambda op, *args, **kwargs: fall_back(op, "it has no rule", args, kwargs), _KEY)
     torch.serialization.register_package(0, lambda storage: None, _loaded)
     # A step ends a graph, so that every step is the same graph although nothing is read.
