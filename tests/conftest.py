@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import secrets
 import tempfile
@@ -19,6 +20,8 @@ os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
 # Even on a machine with a GPU, a test sees only the CPU and the devices that it plugs in.
 os.environ.setdefault("THALWEG_PLUGINS", "")
 thalweg.install()
+# `make test-torch` runs these, in an environment of their own.
+collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_torch_*.py"]
 
 settings.register_profile(
     "seeded",

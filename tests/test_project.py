@@ -1,7 +1,7 @@
 """The layering, and the examples in the documentation."""
 
 import doctest
-import importlib
+import importlib.util
 import pkgutil
 import re
 from pathlib import Path
@@ -13,6 +13,7 @@ import thalweg
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
 def test_imports_point_down_the_layers():
@@ -22,7 +23,8 @@ def test_imports_point_down_the_layers():
 
 def test_the_examples_in_docstrings_run():
     names = [module.name for module in pkgutil.walk_packages(thalweg.__path__, "thalweg.")]
-    modules = [importlib.import_module(name) for name in names if name != "thalweg.__main__"]
+    skipped = ("thalweg.__main__", "thalweg.torch", "thalweg._torch")
+    modules = [importlib.import_module(name) for name in names if not name.startswith(skipped)]
     finder, runner = doctest.DocTestFinder(), doctest.DocTestRunner()
     for module in modules:
         if ">>>" in Path(module.__file__).read_text():
@@ -37,4 +39,6 @@ def test_the_python_on_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, 
     text = page.read_text()
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists()
+    if page.name == "pytorch.md" and not HAS_TORCH:
+        pytest.skip("`make test-torch` runs this page.")
     run_python("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))

@@ -2,9 +2,42 @@
 
 import copy
 
+import pytest
 import torch
+from gpu_helpers import opencl_device, plug_in
 from torch import nn
 from torch.nn import functional
+
+import thalweg
+import thalweg.torch
+
+WAYS = ["compile", "lazy"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    thalweg.torch.sync()
+    thalweg.torch.report(clear=True)
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def underneath(request, monkeypatch):
+    name = "cpu" if request.param == "cpu" else plug_in(opencl_device(), monkeypatch)
+    with thalweg.options(device=name):
+        yield request.param
+
+
+def compiles():
+    """How many there have been since the last time that this was asked."""
+    return thalweg.torch.report(clear=True).compiles.total()
+
+
+def assert_same(found, expected, tolerance=1e-4):
+    torch.testing.assert_close(
+        found, expected, rtol=tolerance, atol=tolerance, check_device=False, equal_nan=True
+    )
 
 
 class Block(nn.Module):
@@ -81,5 +114,6 @@ def train(model, way, batches, make_optimizer=lambda p: torch.optim.SGD(p, 0.01,
         outputs = forward(x.to(device))
         functional.cross_entropy(outputs, y.to(device)).backward()
         optimizer.step()
-        history.append([each.cpu() for each in (outputs, *(p.grad for p in model.parameters()))])
+        found = outputs, *(p.grad for p in model.parameters())
+        history.append([each.detach().cpu() for each in found])
     return history, {name: value.cpu() for name, value in model.state_dict().items()}
