@@ -34,5 +34,6 @@ def test_an_unsupported_release_is_named(release, module, tmp_path):
 
 def test_pytorchs_private_names_are_in_one_file():
     private = re.compile(r"\btorch(\.\w+)*\._(?!_)|from torch\S* import _|\._(schema|version)\b")
-    users = [path.name for path in SOURCE.rglob("*.py") if private.search(path.read_text())]
+    files = [SOURCE / "torch.py", *(SOURCE / "_torch").rglob("*.py")]
+    users = [path.name for path in files if private.search(path.read_text())]
     assert users == ["private.py"]

@@ -156,7 +156,10 @@ WRITES = {
 @pytest.mark.parametrize("is_mapped", [False, True])
 @torch.no_grad()
 def test_weights_stay_packed_until_they_are_written(write, is_mapped, tmp_path):
-    model, x = nn.Sequential(nn.Conv2d(32, 32, 1), nn.BatchNorm2d(32)).eval(), torch.randn(2, 32, 3, 3)
+    model, x = (
+        nn.Sequential(nn.Conv2d(32, 32, 1), nn.BatchNorm2d(32)).eval(),
+        torch.randn(2, 32, 3, 3),
+    )
     if is_mapped:
         torch.save(model.state_dict(), tmp_path / "weights")
         model.load_state_dict(torch.load(tmp_path / "weights", mmap=True), assign=True)

@@ -92,7 +92,12 @@ def dtypes(device):
 def seeding(device):
     x = torch.ones(4, 5, device=device)
     draws = torch.rand_like(x), torch.randperm(9, device=device), torch.multinomial(x, 2)
-    return draws, functional.dropout(x.T, 0.3), x[1].normal_(), nn.Linear(3, 3, device=device).weight
+    return (
+        draws,
+        functional.dropout(x.T, 0.3),
+        x[1].normal_(),
+        nn.Linear(3, 3, device=device).weight,
+    )
 
 
 def autograd(device):
@@ -243,6 +248,6 @@ def test_a_mistake_raises_at_once(mistake, message):
 
 
 def test_an_op_with_no_rule_runs_on_the_cpu_and_is_reported():
-    on_both(lambda device: torch.rand(5, device=device).median(0).values * 2)
+    on_both(lambda device: torch.rand(5, device=device).median() * 2)
     report = thalweg.torch.report()
-    assert report.reasons == {"aten.median.dim": "it has no rule"} and report.draws.total() == 1
+    assert report.reasons == {"aten.median.default": "it has no rule"} and report.draws.total() == 1

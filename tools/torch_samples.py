@@ -69,7 +69,11 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op not in CORE or private.has_kernel(op.name()[6:], "CompositeImplicitAutograd"):
             with self, suppress(Exception):
-                fresh = tree_map_only(torch.Tensor, torch.clone, args) if op._schema.is_mutable else args
+                fresh = (
+                    tree_map_only(torch.Tensor, torch.clone, args)
+                    if op._schema.is_mutable
+                    else args
+                )
                 DECOMPOSITIONS.get(op, op.decompose)(*fresh, **kwargs)
         if op not in CORE:
             return op(*args, **kwargs)
@@ -119,7 +123,25 @@ def core_calls(infos):
                 info(*args, **kwargs)
             with recorder, suppress(Exception):
                 with_gradients(info, args, kwargs)
-    return {op: list(calls.values()) for op, calls in recorder.calls.items()}
+    found = {op: list(calls.values()) for op, calls in recorder.calls.items()}
+    return {op: calls for op in CORE if (calls := found.get(op) or borrowed(op, found))}
+
+
+def borrowed(op, found):
+    """No sample calls these overloads, so they get those of their nearest kin."""
+    name = op.name().removeprefix("aten::")
+    if op is aten.atan2.out:
+        calls = found.get(aten.atan2.default, [])
+        return [(args, {"out": torch.atan2(*args).zero_()}) for args, _ in calls]
+    if op is aten.randperm.default:
+        return [(args[0], {}) for args, _ in found.get(aten.randn.default, []) if len(args[0]) == 1]
+    if op is aten.copy.default:
+        pairs = (args for args, _ in found.get(aten.maximum.default, []))
+        return [((torch.maximum(*pair), pair[1]), {}) for pair in pairs]
+    kin = private.aten_op(name.replace(".Scalar", ".Tensor"))
+    calls = found.get(kin, [])
+    calls = [(args, kwargs) for args, kwargs in calls if torch.as_tensor(args[1]).numel()]
+    return [((x, torch.as_tensor(y).flatten()[0].item()), kwargs) for (x, y), kwargs in calls]
 
 
 def compare(name, found, expected):
@@ -171,7 +193,9 @@ def check(op, calls, way):
 
 
 def spread(items, count):
-    return items if len(items) <= count else [items[at * len(items) // count] for at in range(count)]
+    return (
+        items if len(items) <= count else [items[at * len(items) // count] for at in range(count)]
+    )
 
 
 def summary(error):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.utils import _pytree
 
-Op = torch._ops.OpOverload
+Op: TypeAlias = torch._ops.OpOverload
 map_leaves = _pytree.tree_map
 leaves = _pytree.tree_leaves
 rebuilt = _pytree.tree_unflatten
@@ -115,8 +115,8 @@ def decompositions(extras: tuple[str, ...]) -> dict[Op, Callable[..., Any]]:
     """PyTorch's own into its core ops, and those that it has for the named ops."""
     from torch import _decomp
 
-    named = filter(None, map(aten_op, extras))
-    return _decomp._core_aten_decompositions_post_autograd() | _decomp.get_decompositions([*named])
+    named = [op for op in map(aten_op, extras) if op is not None]
+    return _decomp._core_aten_decompositions_post_autograd() | _decomp.get_decompositions(named)
 
 
 def trace_recurrent_layers() -> None:
@@ -146,7 +146,7 @@ def lasting_inputs() -> set[int]:
 
 def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     """Marks a function as taking its arguments in one list, which it may empty."""
-    function._boxed_call = True  # type: ignore[attr-defined]
+    vars(function)["_boxed_call"] = True
     return function
 
 

@@ -90,4 +90,5 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "set_": _forget,
     "_local_scalar_dense": lambda x: _seen_from_cpu(x).item(),
     "record_stream": lambda x, stream: None,
-} | {name: private.cpu_kernel(private.aten_op(name)) for name in _REARRANGING.split()}  # type: ignore[arg-type]
+    **{name: private.cpu_kernel(private.aten_op(name)) for name in _REARRANGING.split()},
+}

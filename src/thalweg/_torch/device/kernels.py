@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, cached_property
@@ -79,7 +79,7 @@ class Kernel:
         return self._route(args, kwargs)
 
     def _recorded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        key: list[Hashable] = [self, *kwargs]
+        key: list[Any] = [self, *kwargs]
         sources: list[Any] = []
         for name, value in (*zip(self._parameters, args, strict=False), *kwargs.items()):
             self._describe(name, value, key, sources)
@@ -87,21 +87,23 @@ class Kernel:
         try:
             if plan is None:
                 is_in_place = self.pure is not self.op
-                plan = _plans.put(signature, Plan(self.pure, args, kwargs, is_in_place=is_in_place))
+                plan = _plans.put(
+                    signature, Plan(self.pure, self._rule, args, kwargs, is_in_place=is_in_place)
+                )
             if not isinstance(plan, str):
                 return plan(args[0], sources)
         except REFUSALS as error:
             plan = _plans.put(signature, reason_of(error))
-        return fall_back(self.op, plan, args, kwargs)  # type: ignore[arg-type]
+        return fall_back(self.op, str(plan), args, kwargs)
 
-    def _describe(self, name: str, value: Any, key: list[Hashable], sources: list[Any]) -> None:
+    def _describe(self, name: str, value: Any, key: list[Any], sources: list[Any]) -> None:
         """Adds all that a plan depends on to `key`, and the operands to `sources`."""
         if isinstance(value, torch.Tensor):
             layout = value.dtype, value.shape, value.stride(), value.storage_offset()
             if (cell := getattr(value.untyped_storage(), "cell", None)) is None:
                 self._admit(name, value)
             elif cell.layout.dtype is not layout[0] and cell.size % layout[0].itemsize == 0:
-                cell.reinterpret(Layout(*layout))  # type: ignore[arg-type]
+                cell.reinterpret(Layout(*layout))
             key += layout, cell and cell.layout, value.is_neg()
             sources.append(cell or value)
         elif type(value) is list:

@@ -15,9 +15,16 @@ from thalweg._torch.decompositions import decompositions
 aten = torch.ops.aten
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
     """PyTorch would write it out in full, for any device that it does not know."""
-    mask, dropout, is_causal = (*rest, *(None, 0.0, False)[len(rest) :])
     is_usual = (
         query.ndim == key.ndim == 4
         and key.shape == value.shape
@@ -29,7 +36,9 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options:
         and (mask is None or not (mask.requires_grad or is_causal))
     )
     if dropout or not is_usual:
-        return aten.scaled_dot_product_attention.default.decompose(query, key, value, *rest, **options)
+        return aten.scaled_dot_product_attention.default.decompose(
+            query, key, value, mask, dropout, is_causal, **options
+        )
     return aten._scaled_dot_product_flash_attention_for_cpu(
         query, key, value, 0.0, is_causal, attn_mask=mask, scale=options.get("scale")
     )[0]
@@ -49,14 +58,17 @@ def _lstm_cell(first: Tensor, second: Tensor, c: Tensor, *biases: Any) -> tuple[
 def _gru_cell(
     first: Tensor, second: Tensor, h: Tensor, first_bias: Any = None, second_bias: Any = None
 ) -> tuple[Tensor, ...]:
-    inputs, states = _biased(first, first_bias).chunk(3, 1), _biased(second, second_bias).chunk(3, 1)
+    inputs, states = (
+        _biased(first, first_bias).chunk(3, 1),
+        _biased(second, second_bias).chunk(3, 1),
+    )
     reset, keep = (inputs[0] + states[0]).sigmoid(), (inputs[1] + states[1]).sigmoid()
     new = (inputs[2] + reset * states[2]).tanh()
     return new + keep * (h - new), keep
 
 
 def _decomposed(name: str, *args: Any, **kwargs: Any) -> Any:
-    return decompositions()[private.aten_op(name)](*args, **kwargs)  # type: ignore[index]
+    return decompositions()[private.aten_op(name)](*args, **kwargs)
 
 
 def _can_share(first: Tensor, second: Tensor) -> bool:

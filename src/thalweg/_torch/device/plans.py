@@ -13,7 +13,7 @@ from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic
 from thalweg._core.tensor import EagerTensor, Tensor, dims
 from thalweg._ops.casting import cast
-from thalweg._runtime.lazy.pattern import Sized
+from thalweg._runtime.lazy.family import Sized
 from thalweg._torch import private
 from thalweg._torch.crossing import DTYPES, array_of, scalar_dtype
 from thalweg._torch.device.recording import queue
@@ -26,7 +26,6 @@ from thalweg._torch.lowering.table import (
     in_order,
     lower,
     parameters,
-    rule_for,
     types_of,
 )
 
@@ -42,10 +41,10 @@ class _Recipe(NamedTuple):
 
     op: private.Op
     arguments: tuple[Any, ...]
-    types: Types
-    target: View | None
     # The types of the numbers, since 1 and 1.0 are equal but do not mean the same.
     kinds: tuple[type, ...]
+    types: Types
+    target: View | None
 
 
 def _substituted(value: Any, kind: Any, change: Any) -> Any:
@@ -59,7 +58,7 @@ def _substituted(value: Any, kind: Any, change: Any) -> Any:
 
 def _applied(recipe: _Recipe, *tensors: Tensor, sizes: Sequence[Any]) -> list[Tensor]:
     numbers, operands = iter(sizes), iter(tensors)
-    op, arguments, types, target, _ = _substituted(recipe, Varying, lambda _: next(numbers))
+    op, arguments, _, types, target = _substituted(recipe, Varying, lambda _: next(numbers))
     given = _substituted(arguments, _Operand, lambda hole: hole.view.read(next(operands)))
     results = [each for each in lower(op, given, types) if each is not None]
     if target is None:
@@ -73,9 +72,9 @@ def _family(recipe: _Recipe) -> object:
     return object()
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1)
 def _scalar(op: private.Op, text: str, number: Number, dtype: DType) -> EagerTensor:
-    """One op's equal numbers, such as the learning rate for each weight, are one input."""
+    """A number that an op gets again and again, such as a learning rate, is one input."""
     with np.errstate(over="ignore"):
         return EagerTensor(np.array(number).astype(dtype._numpy), dtype)
 
@@ -111,12 +110,12 @@ def _tensor(layout: Layout, value: Tensor) -> torch.Tensor:
 class Plan:
     """
     Args:
-        op: Has a rule, and writes to nothing.
+        op: Writes to nothing, and has this `rule`.
         is_in_place: The result replaces the first argument.
     """
 
     def __init__(
-        self, op: private.Op, args: Sequence[Any], kwargs: dict[str, Any], *, is_in_place: bool
+        self, op: private.Op, rule: Rule, args: Sequence[Any], kwargs: Any, *, is_in_place: bool
     ) -> None:
         self._op, self._is_in_place = op, is_in_place
         blanks = private.map_leaves(_blank, (args, kwargs))
@@ -132,16 +131,8 @@ class Plan:
         is_precise = any(getattr(each, "dtype", None) is torch.float64 for each in values)
         self._float = scalar_dtype(0.0, is_precise=is_precise)
 
-        arguments, kinds, sizes = [], [], list[int]()
-        passed = {each.name for each in private.schema(op).arguments[: len(args)]} | set(kwargs)
-        for parameter, value in zip(parameters(op), in_order(op, args, kwargs), strict=True):
-            is_hole = parameter.name in passed and is_operand(rule_for(op), parameter, value)  # type: ignore[arg-type]
-            is_size = "SymInt" in str(parameter.real_type) or str(parameter.type) == "number"
-            arguments.append(_Operand(Whole()) if is_hole else _hole_for(value, is_size=is_size))
-            kinds.append(type(value) if isinstance(value, Number) else object)
         target = _target(args[0], results[0]) if is_in_place else None
-        recipe = _Recipe(op, tuple(arguments), types, target, tuple(kinds))
-        recipe = _substituted(recipe, Varying, lambda n: sizes.append(int(n)) or Varying())  # type: ignore[func-returns-value]
+        recipe, sizes = _without_sizes(_Recipe(op, *_holes(op, rule, args, kwargs), types, target))
         self._kind = Sized(_family(recipe), tuple(sizes))
         self._function = partial(_applied, recipe, sizes=sizes)
 
@@ -162,6 +153,35 @@ class Plan:
             return EagerTensor(array_of(source).copy(), DTYPES[source.dtype])
         dtype = self._float if type(source) is float else scalar_dtype(source, is_precise=False)
         return _scalar(self._op, repr(source), source, dtype)
+
+
+def _holes(
+    op: private.Op, rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], tuple[type, ...]]:
+    arguments, kinds = [], []
+    passed = {each.name for each in private.schema(op).arguments[: len(args)]} | set(kwargs)
+    for parameter, value in zip(parameters(op), in_order(op, args, kwargs), strict=True):
+        if parameter.name in passed and is_operand(rule, parameter, value):
+            arguments.append(_Operand(Whole()))
+        else:
+            arguments.append(_hole_for(value, is_size=_holds_sizes(parameter.real_type)))
+        kinds.append(type(value) if isinstance(value, Number) else object)
+    return tuple(arguments), tuple(kinds)
+
+
+def _without_sizes(recipe: _Recipe) -> tuple[_Recipe, list[int]]:
+    sizes = []
+
+    def taken(size: Varying) -> Varying:
+        sizes.append(int(size))
+        return Varying()
+
+    return _substituted(recipe, Varying, taken), sizes
+
+
+def _holds_sizes(kind: Any) -> bool:
+    is_own = kind.kind() in ("SymIntType", "NumberType")
+    return is_own or any(map(_holds_sizes, kind.containedTypes()))
 
 
 def _hole_for(value: Any, *, is_size: bool) -> Any:

@@ -11,7 +11,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from thalweg._torch import private, whole
-from thalweg._torch.device import basics, layers
+from thalweg._torch.device import basics, layers, masks
 from thalweg._torch.device.fallback import fall_back
 from thalweg._torch.device.kernels import kernel_of
 from thalweg._torch.device.recording import sync
@@ -61,7 +61,11 @@ def _kernel_for(name: str) -> Callable[..., Any] | None:
     has_rule = f"{packet.removesuffix('_')}{dot}{overload}" in RULES
     if not (has_own or has_rule) or (op := private.aten_op(name)) is None:
         return None
-    if op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", "empty_permuted"):
+    if (
+        op.is_view
+        or torch.Tag.inplace_view in op.tags
+        or name in ("_unsafe_view", "empty_permuted")
+    ):
         return private.cpu_kernel(op) if has_own else None
     is_composite = private.has_kernel(name, "CompositeImplicitAutograd")
     return kernel_of(op) if has_own or not is_composite else None
@@ -73,7 +77,7 @@ def register() -> list[torch.library.Library]:
     private.register_device(NAME, _Module())
     aten, others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     kernels = {name: _kernel_for(name) for name in private.aten_names()}
-    for name, kernel in (kernels | basics.KERNELS | layers.KERNELS).items():
+    for name, kernel in (kernels | basics.KERNELS | masks.KERNELS | layers.KERNELS).items():
         if kernel is not None:
             aten.impl(name, kernel, _KEY)
     for name, kernel in layers.KERNELS.items():

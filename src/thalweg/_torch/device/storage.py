@@ -17,10 +17,11 @@ from thalweg._runtime import placement
 from thalweg._runtime.lazy.queue import Promise, settled
 from thalweg._torch import crossing, private
 from thalweg._torch.crossing import DTYPES, dense_order
-from thalweg._torch.device.recording import queue, sync, raising_once
+from thalweg._torch.device.recording import queue, raising_once, sync
 from thalweg._torch.device.views import Layout
 
 NAME = "thalweg"
+_by_address: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
 
 
 def flat_layout(dtype: torch.dtype, size: int) -> Layout:
@@ -63,7 +64,7 @@ class Cell:
             sync()
         with raising_once():
             array: Any = self.read()._value
-        array = np.require(array.transpose(self.layout.order), requirements="CAW")
+        array = np.require(array.transpose(self.layout.order), requirements=["C", "A", "W"])
         return crossing.tensor_over(array.reshape(-1).view(np.uint8))
 
     def take(self, data: torch.Tensor) -> None:
@@ -119,13 +120,16 @@ def over(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
 
 
 def cell_of(tensor: torch.Tensor) -> Cell:
-    return tensor.untyped_storage().cell  # type: ignore[attr-defined]
+    """To pickle a storage, PyTorch makes another with the same address."""
+    storage = tensor.untyped_storage()
+    return getattr(storage, "cell", None) or _by_address[storage.data_ptr()]
 
 
 def new_storage(cell: Cell, size: int) -> torch.UntypedStorage:
     storage: Any = private.new_storage(NAME, size)
     # `deepcopy` clones a storage, for which PyTorch would want an allocator.
     storage.cell, storage.clone = cell, cell.copy
+    _by_address[storage.data_ptr()] = cell
     return storage
 
 

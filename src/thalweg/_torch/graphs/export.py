@@ -13,8 +13,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from thalweg._core.errors import NotStatic
-from thalweg._core.tensor import Tensor
 from thalweg._core.shapes import TensorShape
+from thalweg._core.tensor import Tensor
 from thalweg._models.options import SaveOptions
 from thalweg._models.saving import save
 from thalweg._runtime.module import Module
@@ -56,7 +56,9 @@ def _needed(results: list[Any]) -> list[Node]:
 
 def _check(nodes: list[Node]) -> None:
     for node in nodes:
-        is_plain = node.target is operator.getitem or node.target in ON_SHAPES or is_arithmetic(node)
+        is_plain = (
+            node.target is operator.getitem or node.target in ON_SHAPES or is_arithmetic(node)
+        )
         if node.op != "placeholder" and not is_plain and (reason := refusal(node)):
             raise NotImplementedError(f"{node.target} cannot be exported, because {reason}.")
 
@@ -78,13 +80,15 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
     The inputs keep their names, and a dynamic dimension becomes an unknown one.
     """
     if not isinstance(program, ExportedProgram):
-        raise TypeError(f"`program` must come from torch.export.export, but is a {type(program).__name__}.")
+        raise TypeError(
+            f"`program` must come from torch.export.export, but is a {type(program).__name__}."
+        )
     program = _decomposed(program)
     signature, graph = program.graph_signature, program.graph
     for spec in signature.output_specs:
         if spec.kind is not OutputKind.USER_OUTPUT:
             raise NotImplementedError(
-                f"The program writes to `{spec.target}`, so it cannot be exported. Call model.eval() first."
+                f"A program that writes to `{spec.target}` cannot be exported. Call model.eval()."
             )
     results = dict(zip(_names(program), graph.output_node().args[0], strict=True))
     results = {name: node for name, node in results.items() if isinstance(node, Node)}
@@ -103,7 +107,9 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
             key = weight.data_ptr(), weight.dtype, weight.shape, weight.stride()
             if key not in shared:
                 is_trained = spec.kind is InputKind.PARAMETER and weight.is_floating_point()
-                shared[key] = Variable(array_of(weight.cpu()), trainable=is_trained, name=spec.target)
+                shared[key] = Variable(
+                    array_of(weight.cpu()), trainable=is_trained, name=spec.target
+                )
             variables[node] = shared[key]
 
     def forward(*inputs: Tensor) -> dict[str, Tensor]:
@@ -118,7 +124,9 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
                 ) from None
         return {name: as_tensor(translation[x], spec_for(x).dtype) for name, x in results.items()}
 
-    specs = [TensorSpec(TensorShape(spec_for(x).dims), spec_for(x).dtype, x.name) for x in arguments]
+    specs = [
+        TensorSpec(TensorShape(spec_for(x).dims), spec_for(x).dtype, x.name) for x in arguments
+    ]
     root.weights = list(shared.values())
     root.__call__ = tf_function(forward, input_signature=specs, autograph=False)
     save(root, folder, root.__call__, SaveOptions())

@@ -32,7 +32,11 @@ IDLE = aten._assert_tensor_metadata.default
 
 def _is_fallback(node: Node) -> bool:
     """Arithmetic on sizes, reading a number and assertions are PyTorch's business anyway."""
-    return any(isinstance(value, torch.Tensor) for value in private.leaves(example(node)))
+    # An empty vector is the token that puts effects in order.
+    shapes = (getattr(value, "shape", None) for value in private.leaves(example(node)))
+    return any(
+        shape is not None and list(map(private.example_of, shape)) != [0] for shape in shapes
+    )
 
 
 def _views_behind(node: Node) -> list[Node]:
@@ -52,9 +56,11 @@ def _left_to_pytorch(nodes: Sequence[Node]) -> dict[Node, str | None]:
         if follows:
             if all(source in left for source in node.all_input_nodes):
                 left[node] = None
-        elif node.op != "call_function" or is_random(node.target):
-            left[node] = None
-        elif node.target in _BLANKS and all(is_random(user.target) for user in node.users):
+        elif (
+            node.op != "call_function"
+            or is_random(node.target)
+            or (node.target in _BLANKS and all(is_random(user.target) for user in node.users))
+        ):
             left[node] = None
         elif reason := refusal(node):
             left[node] = reason if _is_fallback(node) else None
@@ -93,7 +99,9 @@ def _inputs_of(nodes: Sequence[Node]) -> list[Node]:
     return [
         node
         for node in found
-        if not (isinstance(example(node), torch.SymInt) and private.formula_of(example(node)) in given)
+        if not (
+            isinstance(example(node), torch.SymInt) and private.formula_of(example(node)) in given
+        )
     ]
 
 
@@ -106,7 +114,7 @@ def _in_pytorch(module: GraphModule, node: Node, reason: str | None, values: Val
     elif reason:
         report.note_fallback(node.target, reason)
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-    values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+    values[node] = node.target(*args, **kwargs)
 
 
 def _in_stage(stage: Stage, values: Values) -> None:
@@ -114,7 +122,9 @@ def _in_stage(stage: Stage, values: Values) -> None:
     values.update(zip(stage.outputs, results, strict=True))
 
 
-def program(module: GraphModule, lasting: Collection[int], title: str) -> Callable[[list[Any]], Any]:
+def program(
+    module: GraphModule, lasting: Collection[int], title: str
+) -> Callable[[list[Any]], Any]:
     """A function that does what `module` does. `lasting` are the places of its weights."""
     *nodes, output = (node for node in module.graph.nodes if node.target is not IDLE)
     parameters = [node for node in nodes if node.op == "placeholder"]

@@ -14,6 +14,7 @@ from thalweg._core.context import eagerly
 from thalweg._core.errors import InvalidArgumentError, NotStatic
 from thalweg._core.graph import Graph
 from thalweg._core.registry import MAX_STATIC_ELEMENTS
+from thalweg._core.resident import held, on_host
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor
 from thalweg._runtime.lazy.queue import using
@@ -73,14 +74,16 @@ class Stage:
         with using(None), eagerly():
             variant, weights = self._variant(arguments, orders), Weights()
             # Holding them is what lets the next call find the same ones.
-            self._weights = kept = [weights.tensor(arguments[at], orders[at]) for at in variant.lasting]
+            self._weights = kept = [
+                weights.tensor(arguments[at], orders[at]) for at in variant.lasting
+            ]
             given = [self._crossed(arguments[at], orders[at], at) for at in variant.plain]
             try:
                 results = variant.executor.run(given + kept)
             except InvalidArgumentError as error:
                 raise as_pytorch_error(error) from None
         taken = {id(_owner(x._value)) for x in given}
-        arrays = [_own_memory(result._value, taken) for result in results]  # type: ignore[arg-type]
+        arrays = [_own_memory(on_host(held(result)), taken) for result in results]
         return list(map(_returned, arrays, variant.orders))
 
     def _crossed(self, value: Any, order: Order | None, at: int) -> EagerTensor:
@@ -95,7 +98,9 @@ class Stage:
             sizes = (getattr(x, "shape", x) for x in arguments if not isinstance(x, float))
             key = key, tuple(sizes)
         try:
-            return self._variants.get(key) or self._variants.put(key, self._trace(arguments, orders))
+            return self._variants.get(key) or self._variants.put(
+                key, self._trace(arguments, orders)
+            )
         except NotStatic:
             if self._needs_sizes:
                 raise
@@ -107,7 +112,9 @@ class Stage:
         graph, values = Graph(self._title, outer), {}
         plain, lasting = [], []
         with graph.as_default():
-            for at, (node, value, order) in enumerate(zip(self.inputs, arguments, orders, strict=True)):
+            for at, (node, value, order) in enumerate(
+                zip(self.inputs, arguments, orders, strict=True)
+            ):
                 if self._needs_sizes and is_size(node):
                     values[node] = value
                     continue
@@ -121,7 +128,9 @@ class Stage:
                 else:
                     stored = graph.add_parameter(spec)
                     plain.append(at)
-                values[node] = stored if order is None else shapes.transposed(stored, inverse(order))
+                values[node] = (
+                    stored if order is None else shapes.transposed(stored, inverse(order))
+                )
             translation = Translation(values)
             for node in self._nodes:
                 translation[node]

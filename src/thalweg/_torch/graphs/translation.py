@@ -15,6 +15,7 @@ from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Spec, SymbolicTensor, Tensor
 from thalweg._torch import private
 from thalweg._torch.crossing import DTYPES, scalar_dtype
+from thalweg._torch.decompositions import is_random
 from thalweg._torch.lowering import shapes
 from thalweg._torch.lowering.table import (
     REFUSALS,
@@ -27,7 +28,14 @@ from thalweg._torch.lowering.table import (
 )
 
 aten = torch.ops.aten
-_OPERATORS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
+_OPERATORS = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.floordiv,
+    operator.mod,
+    operator.neg,
+)
 ON_SIZES: dict[Any, Callable[..., Any]] = {each: each for each in _OPERATORS} | {
     torch.sym_max: shapes.at_least,
     torch.sym_min: shapes.at_most,
@@ -60,22 +68,24 @@ def spec_for(node: Node) -> Spec:
         results = private.leaves([example(user) for user in node.users])
         is_precise = any(getattr(each, "dtype", None) is torch.float64 for each in results)
         return Spec(scalar_dtype(value, is_precise=is_precise), ())
-    return Spec(DTYPES[value.dtype], tuple(n if isinstance(n, int) else UNKNOWN for n in value.shape))
+    return Spec(
+        DTYPES[value.dtype], tuple(n if isinstance(n, int) else UNKNOWN for n in value.shape)
+    )
 
 
 def _arguments(node: Node, value_of: Callable[[Node], Any]) -> list[Any]:
-    return in_order(node.target, *map_arg((node.args, node.kwargs), value_of))  # type: ignore[arg-type, misc]
+    return in_order(node.target, *map_arg((node.args, node.kwargs), value_of))
 
 
 def _lowered(node: Node, value_of: Callable[[Node], Any]) -> list[Tensor | None]:
     types = types_of(_arguments(node, example), example(node))
-    return lower(node.target, _arguments(node, value_of), types)  # type: ignore[arg-type]
+    return lower(node.target, _arguments(node, value_of), types)
 
 
 def refusal(node: Node) -> str | None:
     """Why the node cannot be compiled, if it cannot. Its rule is tried on the traced sizes."""
     if rule_for(node.target) is None:
-        return "it has no rule"
+        return "it draws random numbers" if is_random(node.target) else "it has no rule"
 
     def stand_in(source: Node) -> Any:
         value = example(source)
@@ -116,7 +126,9 @@ class Translation:
             return self._size(node)
         results = _lowered(node, self.__getitem__)
         is_several = isinstance(example(node), list | tuple)
-        for result, value in zip(results, example(node) if is_several else [example(node)], strict=True):
+        for result, value in zip(
+            results, example(node) if is_several else [example(node)], strict=True
+        ):
             # PyTorch may know more sizes than the rule's ops could tell.
             if result is not None and (result._dims is None or UNKNOWN in result._dims):
                 result.set_shape([n if isinstance(n, int) else None for n in value.shape])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import floordiv
 from typing import Any
 
 from thalweg._core.convert import convert
@@ -57,6 +58,8 @@ def _transposed(
         span = dilations[axis] * (size(filter, axis) - 1) + 1
         whole = (size(image, axis + 1) - 1) * stride + span + extra[axis]
         space.append(whole - 2 * padding[axis] * is_flat)
+    # With a dilation, the extra places can be enough for more windows.
+    image = padded(image, [(0, 0), *((0, n) for n in map(floordiv, extra, strides)), (0, 0)])
     shape = convert([size(image, 0), *space, size(filter, -2) * groups], int32)
     if is_flat:
         return raw.Conv2DBackpropInput(shape, filter, image, **_windows(*geometry))
@@ -97,6 +100,6 @@ def convolution_gradients(
     g: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *settings: Any
 ) -> list[Tensor | None]:
     *settings_of_forward, wanted = settings
-    found = pullback(lambda *pair: convolution(*pair, None, *settings_of_forward), g, x, weight)
+    found = pullback(lambda a, b: convolution(a, b, None, *settings_of_forward), g, x, weight)
     found.append(raw.BiasAddGrad(widen(channels_last(g))))
     return [each if is_wanted else None for each, is_wanted in zip(found, wanted, strict=True)]

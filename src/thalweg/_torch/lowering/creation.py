@@ -39,7 +39,7 @@ def arange(start: Any, end: Any, step: Any, dtype: DType) -> Tensor:
         whole = [as_tensor(bound, dtypes.int64) for bound in (start, end, step)]
         return raw.Range(*whole)
     if dtype.is_integer:
-        return arange(*(int(fixed(bound)) for bound in (start, end, step)), dtype)
+        return arange(int(fixed(start)), int(fixed(end)), int(fixed(step)), dtype)
     wide = dtypes.working_type(dtype)
     count = math.ceil((fixed(end) - fixed(start)) / fixed(step))
     return start + cast(counting(count), wide) * step

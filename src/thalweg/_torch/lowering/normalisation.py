@@ -71,7 +71,8 @@ def batch_norm(
 
 @lowers("_native_batch_norm_legit_no_training")
 def frozen_batch_norm(*arguments: Any) -> list[Any]:
-    return batch_norm(*arguments[:5], False, *arguments[5:])[:3]  # type: ignore[call-arg]
+    x, weight, bias, mean, variance, momentum, epsilon = arguments
+    return batch_norm(x, weight, bias, mean, variance, False, momentum, epsilon)[:3]
 
 
 @lowers("_native_batch_norm_legit.no_stats")

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from thalweg._core import kernel
+from thalweg._core.dtypes import int64
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, rank
 from thalweg._ops.casting import cast, widen
@@ -18,6 +19,7 @@ from thalweg._torch.lowering.reductions import place_of_extreme
 from thalweg._torch.lowering.shapes import (
     Size,
     along,
+    as_tensor,
     at_least,
     at_most,
     broadcast,
@@ -67,13 +69,13 @@ class _Windows:
 
     def places(self) -> Tensor:
         """Of each window's elements, in the flattened image. One outside repeats one inside."""
-        count, total = len(self.space), 0
+        count, total = len(self.space), as_tensor(0, int64)
         for axis, (whole, gap) in enumerate(zip(self.space, self.gaps, strict=True)):
             starts = along(self.starts(axis), axis, 2 * count)
             taps = starts + along(counting(self.lengths[axis]) * gap, count + axis, 2 * count)
             inside = raw.SelectV2(starts < 0, starts % gap, starts)
             total = total * whole + raw.SelectV2((taps >= 0) & (taps < whole), taps, inside)
-        return reshaped(total, [math.prod(self.counts), math.prod(self.lengths)])  # type: ignore[arg-type]
+        return reshaped(total, [math.prod(self.counts), math.prod(self.lengths)])
 
 
 def _flattened(x: Tensor, count: int) -> Tensor:
@@ -114,7 +116,7 @@ def average_pool(count: int, x: Tensor, *settings: Any) -> Tensor:
             return means * (whole / divisor)
         if not is_uneven:
             return means
-        elements: Any = math.prod(map(elements_along, range(count)))  # type: ignore[arg-type]
+        elements: Any = math.prod(map(elements_along, range(count)))
         return means * (whole / cast(elements, image.dtype))
 
     return _on_images(pool, count, widen(x))
@@ -139,7 +141,9 @@ def _shrunk(image: Tensor, axis: int, length: int) -> Tensor:
 def adaptive_average_pool(count: int, x: Tensor, space: Sequence[Size]) -> Tensor:
     def pool(image: Tensor) -> Tensor:
         for axis, length in enumerate(per_axis(space, count), 1):
-            image = _shrunk(image, axis, length) if length else image[(*[slice(None)] * axis, slice(0))]
+            image = (
+                _shrunk(image, axis, length) if length else image[(*[slice(None)] * axis, slice(0))]
+            )
         return image
 
     return _on_images(pool, count, widen(x))

@@ -40,6 +40,10 @@ def _coordinates(indices: Tensor, axis: int) -> Tensor:
 def _operands(x: Tensor, axis: int, indices: Tensor, source: Any) -> list[Tensor]:
     """What TensorFlow's scatters take. The source may be a number, or larger than the indices."""
     x, indices, source = as_vector(x), as_vector(indices), as_tensor(source, x.dtype)
+    if 0 in dims(indices):
+        # Then PyTorch minds no other size.
+        indices = raw.Reshape(indices, [0] * rank(x))
+        return [x, _coordinates(indices, axis), cast(indices, x.dtype)]
     for each in range(rank(source)):
         source = narrowed(source, each, 0, size(indices, each))
     return [x, _coordinates(indices, axis), broadcast(source, sizes(indices))]
