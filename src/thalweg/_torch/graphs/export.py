@@ -32,7 +32,7 @@ from thalweg._torch.graphs.translation import (
 )
 from thalweg._torch.lowering.shapes import as_tensor
 from thalweg._torch.lowering.table import rule_for
-from thalweg._tracing.function import function as tf_function
+from thalweg._tracing.function import function
 from thalweg._tracing.specs import TensorSpec
 
 
@@ -95,7 +95,7 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
     nodes = _needed(list(results.values()))
     _check(nodes)
 
-    stored, root = program.state_dict | program.constants, Module()
+    stored = program.state_dict | program.constants
     parameters = zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True)
     arguments, variables, shared = [], {}, {}
     for node, spec in parameters:
@@ -127,6 +127,7 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
     specs = [
         TensorSpec(TensorShape(spec_for(x).dims), spec_for(x).dtype, x.name) for x in arguments
     ]
+    root: Any = Module()
     root.weights = list(shared.values())
-    root.__call__ = tf_function(forward, input_signature=specs, autograph=False)
-    save(root, folder, root.__call__, SaveOptions())
+    root.__call__ = serve = function(forward, input_signature=specs, autograph=False)
+    save(root, folder, serve, SaveOptions())
