@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from thalweg._api.exports import export
 from thalweg._core.errors import AlreadyExistsError, UnavailableError, refuse
+from thalweg._devices import catalog
 from thalweg._formats.files import accessing, local_path, replacing
 from thalweg._formats.timelines import timeline
 from thalweg._runtime import profiler
 
 _logdir = ""
+_started: list[Any] = []
 
 
 @export("profiler.experimental.ProfilerOptions")
@@ -35,6 +37,11 @@ def start(logdir: Any, options: ProfilerOptions | None = None) -> None:
     refuse("tf.profiler.experimental.start", python_tracer_level=python or None)
     ignored = {*(() if host else ("host", "trace")), *(() if device else ("kernel",))}
     _logdir = local_path(logdir)
+    if catalog.libraries():
+        catalog.entries()
+    _started[:] = profiler.companions if device else ()
+    for companion in _started:
+        companion.start()
     profiler.current = profiler.Profile(ignored, time.monotonic_ns() + (delay or 0) * 10**6)
 
 
@@ -43,6 +50,7 @@ def stop(save: bool = True) -> None:
     profile, profiler.current = profiler.current, None
     if profile is None:
         raise UnavailableError(None, None, "No profiler is running. Start one first.")
+    planes = b"".join(companion.stop() for companion in _started)
     if save:
         folder = os.path.join(_logdir, "plugins", "profile", time.strftime("%Y_%m_%d_%H_%M_%S"))
         with accessing(folder):
@@ -51,7 +59,7 @@ def stop(save: bool = True) -> None:
             with replacing(os.path.join(folder, name)) as file:
                 file.write(f"{text}\n".encode())
         with replacing(os.path.join(folder, "host.xplane.pb")) as file:
-            file.write(timeline(profile.spans()))
+            file.write(timeline(profile.spans()) + planes)
 
 
 @export("profiler.experimental.Profile")

@@ -56,7 +56,7 @@ class Member:
         self.addresses[name] = f"{host}:{self._listener.port}"
         self._leader = Peer(leader, self.addresses[leader])
         # Ordinary exit handlers run after thread pools have closed, when nothing can be served.
-        threading._register_atexit(self._leave)  # type: ignore[attr-defined]
+        threading._register_atexit(self.leave)  # type: ignore[attr-defined]
 
     def _call(self, *request: Any, seconds: float | None = None) -> Any:
         try:
@@ -140,8 +140,10 @@ class Member:
         )
         return DeadlineExceededError(None, None, reason)
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         """The leader stays for as long as another task may need the registry."""
+        if self.report["state"] in ("failed", "finished"):
+            return
         has_failed = hasattr(sys, "last_value")
         self.report["state"] = "failed" if has_failed else "finished"
         is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)

@@ -99,3 +99,9 @@ def options(
 def statistics() -> Counter[str]:
     """Running totals for this process. Subtract two of them to see what a call did."""
     return Counter(counters)
+
+
+def stop_compiling() -> None:
+    """For a process that is ending."""
+    global _current
+    _current = _current._replace(compile="never")

@@ -1,10 +1,11 @@
-"""Finds the plugins, by entry point, and the devices that each has on this machine."""
+"""Finds the plugins, by entry point or as C libraries, and the devices that each has here."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ from thalweg._devices.interface import VERSION, Device, Plugin, Unavailable
 
 _GROUP = "thalweg.devices"
 _CHOICE = "THALWEG_PLUGINS"
+_LIBRARY_PATH = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
+# It makes a plugin of a library, and is found by name as any plugin is.
+HOST_OF_LIBRARIES = "thalweg._capi.plugins.loading"
 # Earlier ones are preferred, and installed plugins come before them all.
 _BUILT_IN: tuple[str, ...] = ("cuda", "rocm", "opencl")
 
@@ -31,6 +35,28 @@ class Entry:
 
 def _built_in(name: str) -> type[Plugin]:
     return importlib.import_module(f"thalweg._devices.{name}").PLUGIN
+
+
+def libraries_at(place: str) -> list[str]:
+    if not os.path.isdir(place):
+        return [place]
+    names = (name for name in os.listdir(place) if re.search(r"\.so(\.\d+)*$", name))
+    return [os.path.join(place, name) for name in sorted(names)]
+
+
+@cache
+def libraries() -> list[str]:
+    """The files of the C plugins."""
+    installed = (os.path.join(folder, "tensorflow-plugins") for folder in sys.path)
+    places = [x for x in installed if "-packages" in x and os.path.isdir(x)]
+    places += filter(None, os.environ.get(_LIBRARY_PATH, "").split(os.pathsep))
+    found = {os.path.realpath(path): path for place in places for path in libraries_at(place)}
+    return list(found.values())
+
+
+def _loader_for(path: str) -> tuple[str, Callable[[], type[Plugin]]]:
+    name = os.path.basename(path).partition(".so")[0]
+    return name, lambda: importlib.import_module(HOST_OF_LIBRARIES).plugin_in(path)
 
 
 def _skip(entry: Entry, reason: str) -> None:
@@ -53,6 +79,8 @@ def _loaded(name: str, load: Callable[[], type[Plugin]]) -> Entry:
         kind = load()
         fault = _fault(kind)
         entry.plugin = None if fault else kind()
+    except Unavailable as error:
+        fault, entry.absence = None, str(error)
     except Exception as error:
         fault = f"loading it raised {type(error).__name__}: {error}"
     if fault:
@@ -86,7 +114,7 @@ def entries() -> list[Entry]:
     from importlib.metadata import entry_points
 
     points = sorted(entry_points(group=_GROUP), key=lambda point: point.name)
-    installed = _entries((point.name, point.load) for point in points)
+    installed = _entries([*((x.name, x.load) for x in points), *map(_loader_for, libraries())])
     owners: dict[str, Entry] = {}
     for entry in installed:
         if entry.plugin and owners.setdefault(entry.plugin.type, entry) is not entry:
@@ -106,3 +134,21 @@ def entries() -> list[Entry]:
             if entry.devices:
                 owners[plugin.type] = entry
     return found
+
+
+def add_library(path: str) -> Entry | None:
+    """For a C plugin that the program loads by name. None, if it is known already."""
+    entry = _loaded(*_loader_for(path))
+    if entry.plugin is None:
+        return None
+    for other in entries():
+        if other.plugin and other.devices and other.plugin.type == entry.plugin.type:
+            if other.name == entry.name:
+                return None
+            reason = (
+                f"'{other.name}' is the {entry.plugin.type} already. Leave it out of {_CHOICE}."
+            )
+            raise AlreadyExistsError(None, None, reason)
+    _ask_for_devices(entry, entry.plugin)
+    entries().insert(0, entry)
+    return entry

@@ -16,7 +16,7 @@ _MAX_BYTES = 256 << 20
 _TRIM_PREFIX = "00"
 
 
-def _folder() -> Path:
+def folder() -> Path:
     return Path(os.environ.get("THALWEG_CACHE") or platformdirs.user_cache_path("thalweg"))
 
 
@@ -26,7 +26,7 @@ def _digest(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     try:
-        with open(_folder() / f"{key}.o", "rb") as file:
+        with open(folder() / f"{key}.o", "rb") as file:
             # This is code that will run, so it must be the user's own.
             if os.fstat(file.fileno()).st_uid != os.getuid():
                 return None
@@ -37,22 +37,22 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    folder = _folder()
+    place = folder()
     with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=folder, suffix=".part")
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(dir=place, suffix=".part")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(_digest(key, code) + code)
-            os.replace(temporary, folder / f"{key}.o")
+            os.replace(temporary, place / f"{key}.o")
         finally:
             Path(temporary).unlink(missing_ok=True)
         if key.startswith(_TRIM_PREFIX):
-            _trim(folder)
+            _trim(place)
 
 
-def _trim(folder: Path) -> None:
-    entries = [(path.stat(), path) for path in folder.glob("[0-9a-f]" * 64 + ".o")]
+def _trim(place: Path) -> None:
+    entries = [(path.stat(), path) for path in place.glob("[0-9a-f]" * 64 + ".o")]
     kept = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         kept += status.st_size

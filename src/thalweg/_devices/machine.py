@@ -55,14 +55,22 @@ def physical() -> list[Physical]:
     """The CPU, and then the others from the most preferred."""
     with _lock:
         if not _physical:
-            found = [
-                Physical(entry.plugin.type, index, device, entry.plugin.subtype)
-                for entry in catalog.entries()
-                if entry.plugin is not None
-                for index, device in enumerate(entry.devices)
-            ]
+            found = [each for entry in catalog.entries() for each in _devices_of(entry)]
             _physical.extend([Physical("CPU", 0), *found])
     return _physical
+
+
+def _devices_of(entry: catalog.Entry | None) -> list[Physical]:
+    if entry is None or (plugin := entry.plugin) is None:
+        return []
+    return [Physical(plugin.type, *pair, plugin.subtype) for pair in enumerate(entry.devices)]
+
+
+def add_library(path: str) -> None:
+    with _lock:
+        known = physical()
+        known[1:1] = _devices_of(catalog.add_library(path))
+        _logical.clear()
 
 
 def is_in_use() -> bool:

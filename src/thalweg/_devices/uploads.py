@@ -37,14 +37,15 @@ class Uploads:
             self._main.upload(target, data)
             return
         for start in range(0, len(data), _PIECE):
-            piece = data[start : start + _PIECE]
-            self._send_piece(Span(target.memory, target.offset + start, len(piece)), piece)
+            landing = self._next_landing()
+            piece = data[start : start + _PIECE if landing else None]
+            span = Span(target.memory, target.offset + start, len(piece))
+            if landing is None:
+                self._main.upload(span, piece)
+                return
+            self._send_piece(span, piece, landing)
 
-    def _send_piece(self, target: Span, data: Array) -> None:
-        landing = self._next_landing()
-        if landing is None:
-            self._main.upload(target, data)
-            return
+    def _send_piece(self, target: Span, data: Array, landing: _Landing) -> None:
         side = self._side = self._side or self._device.new_stream()
         staged, landed = landing.pinned[: len(data)], Span(landing.memory, 0, len(data))
         staged[:] = data

@@ -50,7 +50,11 @@ class Signature:
     """
 
     def __init__(self, line: str) -> None:
-        self.name, inputs, outputs, attributes = f"{line} ".split(" | ")
+        heading, inputs, outputs, attributes = f"{line} ".split(" | ")
+        self.name, self.is_stateful = (
+            heading.removesuffix(" stateful"),
+            heading.endswith(" stateful"),
+        )
         self.kinds: dict[str, str] = {}
         self.defaults: dict[str, Any] = {}
         for word in attributes.split():
@@ -111,6 +115,12 @@ def _parsed(line: str) -> Signature:
 
 def op_names() -> list[str]:
     return list(_lines())
+
+
+def define(line: str) -> Signature:
+    """Adds an op that a plugin defines."""
+    _lines()[_parsed(line).name] = line
+    return _parsed(line)
 
 
 def signature_of(op_name: str) -> Signature | None:

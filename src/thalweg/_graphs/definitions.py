@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from thalweg._core.errors import NotBuiltError, OpError, damaged
-from thalweg._formats.op_signatures import signature_of
+from thalweg._core.errors import NotBuiltError, NotFoundError, OpError, damaged, invalid
+from thalweg._formats.op_signatures import Signature, signature_of
+from thalweg._formats.tensors import dtype_from
 
 # A node's name, and the number of one of its outputs.
 Edge = tuple[str, int]
@@ -157,6 +158,20 @@ class StoredFunction(Body):
             index += argument.length(signature.attrs_of(node))  # type: ignore[union-attr]
         return name, index
 
+    @cached_property
+    def signature(self) -> Signature:
+        """As if it were an op."""
+        declared = self.definition.signature
+        inputs, outputs = (
+            " ".join(
+                f"{re.sub(r'[^A-Za-z0-9]', '_', x.name)}:{dtype_from(x.type).name}" for x in side
+            )
+            for side in (declared.input_arg, declared.output_arg)
+        )
+        made = Signature(f"function | {inputs} | {outputs} |")
+        made.name, made.is_stateful = self.name, declared.is_stateful
+        return made
+
     def passes_through(self, position: int) -> bool:
         source = self.source(self.results[position], set(self.arguments), ("Identity",))
         return source == self.arguments[position]
@@ -178,6 +193,9 @@ class Library:
         gradients: The custom gradients, by the label that an IdentityN has for one.
     """
 
+    # Whether its nodes run on the devices that they name. A file's are those of another machine.
+    keeps_devices = False
+
     def __init__(self, proto: Any, place: str) -> None:
         self.proto = proto
         self.place = place
@@ -194,6 +212,18 @@ class Library:
                 raise self.damage(f"it calls the function {name!r}, which it lacks.")
             self._functions[name] = StoredFunction(self.definitions[name], self)
         return self._functions[name]
+
+    def add(self, definition: Any) -> None:
+        name = definition.signature.name
+        if definition.signature.attr:
+            raise NotBuiltError(f"A function with attributes, as {name!r} has,")
+        if signature_of(name) or self.definitions.setdefault(name, definition) != definition:
+            raise invalid(f"there is another function or op with the name '{name}'.")
+
+    def remove(self, name: str) -> None:
+        if self.definitions.pop(name, None) is None:
+            raise NotFoundError(None, None, f"there is no function '{name}' to remove.")
+        self._functions.pop(name, None)
 
     def damage(self, reason: str) -> OpError:
         return damaged(self.place, reason)

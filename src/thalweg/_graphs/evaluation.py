@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ from thalweg._graphs.operations import apply_as, implementation
 from thalweg._graphs.resources import Ref, Resources, as_tensor
 from thalweg._graphs.structured import Escaped, joined, relaxing_loop
 from thalweg._graphs.survey import Survey, role, roots
+from thalweg._runtime.device_scopes import DeviceScope
 from thalweg._tracing.control_flow import Branches
 
 Values = MutableMapping[Edge, Any]
@@ -108,7 +110,8 @@ class Run:
             self._note_variables(step, inputs)
             if isinstance(step.node, Node):
                 return _replayed(step.node, inputs)
-            with attributed_to(source):
+            device = step.library.keeps_devices and step.node.device
+            with attributed_to(source), DeviceScope(device) if device else nullcontext():
                 return self._translated(step, inputs)
         except OpError as error:
             if error._source is None:

@@ -69,6 +69,12 @@ def saved_by(*names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
+def is_saved_as_it_is(name: str) -> bool:
+    """Whether an op has the same form here as in TensorFlow."""
+    import_package("thalweg._graphs.export_rules")
+    return is_storable(name) and (name not in _RULES or name in STATEFUL_TWINS)
+
+
 def as_it_is(site: Site) -> list[Port]:
     node, signature = site.node, signature_of(site.node.type)
     if signature is None or not is_storable(node.type):

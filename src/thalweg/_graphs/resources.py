@@ -55,6 +55,11 @@ class Resources:
         for key in handle_ids:
             self.unset.pop(key, None)
 
+    def discard(self, handle: Tensor) -> None:
+        """Frees a variable's name. It lasts as long as its handle."""
+        self.variables = {key: x for key, x in self.variables.items() if x.handle is not handle}
+        self.mark_set([id(handle)])
+
     def shared(self, key: Hashable, create: Callable[[], Any]) -> Any:
         if key not in self._others:
             with eagerly():

@@ -67,8 +67,12 @@ class Session:
         return self.graph.as_graph_def()
 
     @property
+    def is_closed(self) -> bool:
+        return self._program is None
+
+    @property
     def program(self) -> Program:
-        if self._program is None:
+        if self.is_closed:
             raise RuntimeError("Attempted to use a closed Session.")
         return program_of(self.graph, self._program)
 
@@ -99,17 +103,21 @@ class Session:
     ) -> Any:
         """The values of `fetches`, in their structure. An op gives None."""
         refuse("Session.run", options=options, run_metadata=run_metadata)
-        program, leaves = self.program, nest.flatten(fetches)
+        leaves = nest.flatten(fetches)
         groups = list(map(self._elements, leaves))
         edges = tuple(x.edge for group in groups for x in group if not isinstance(x, Node))
         names = tuple(x.name for group in groups for x in group if isinstance(x, Node))
-        with eagerly(), placed_on(self._device):
+        with eagerly():
             feeds = {key.edge: _fed(key, value) for key, value in self._feeds(feed_dict or {})}
-            values = iter(self._values(program, feeds, edges, names))
+            values = iter(self.values(feeds, edges, names))
             results = [
                 _result(leaf, group, values) for leaf, group in zip(leaves, groups, strict=True)
             ]
         return nest.pack_sequence_as(fetches, results)
+
+    def values(self, feeds: dict[Edge, Tensor], edges: Any, names: Any) -> list[Tensor]:
+        with placed_on(self._device):
+            return self._values(self.program, feeds, edges, names)
 
     def _values(
         self, program: Program, feeds: dict[Edge, Tensor], edges: Any, names: Any
@@ -180,12 +188,16 @@ def _fed(key: Any, value: Any) -> Tensor:
         raise TypeError(f"The value fed for {key.name} is a graph's tensor. Feed an array.")
     is_text = key.dtype is string
     tensor = convert(value if is_text else np.asarray(value, key.dtype._numpy), key.dtype)
+    check_fed_shape(key, tensor)
+    return tensor
+
+
+def check_fed_shape(key: Any, tensor: Tensor) -> None:
     if not _declared_shape(key).is_compatible_with(tensor.shape):
         raise ValueError(
             f"Cannot feed value of shape {tensor.shape} for Tensor {key.name}, which has shape "
             f"{key.shape}."
         )
-    return tensor
 
 
 def _result(fetch: Any, elements: list[Any], values: Iterator[Any]) -> Any:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from thalweg._core.context import eagerly
-from thalweg._core.errors import NotBuiltError, OpError
+from thalweg._core.errors import NotBuiltError, OpError, PermissionDeniedError
 from thalweg._core.graph import Graph
 from thalweg._core.sizes import Dims
 from thalweg._core.tensor import Spec, Tensor, spec_of
+from thalweg._formats.op_signatures import signature_of
 from thalweg._graphs.dataflow import in_groups
 from thalweg._graphs.definitions import Body, Edge, Step, closure
 from thalweg._graphs.evaluation import Run
+from thalweg._graphs.operations import implementation
 from thalweg._graphs.resources import Ref, Resources, as_tensor
 from thalweg._graphs.survey import CONTROL_FLOW, Survey, role, writes_variable
 from thalweg._ops.control import either
+from thalweg._runtime.placement import is_portable
 
 _UNKNOWABLE = (OpError, NotBuiltError)
 
@@ -54,16 +58,29 @@ def _results(step: Step, inputs: Sequence[Spec]) -> list[Spec]:
         return [functools.reduce(either, inputs)] if inputs else []
     if role(step) in CONTROL_FLOW or writes_variable(step):
         return [spec._replace(value=None) for spec in inputs[:1]] * 2
+    try:
+        return _applied(step, inputs)
+    except _UNKNOWABLE:
+        return []
+
+
+def _applied(step: Step, inputs: Sequence[Spec]) -> list[Spec]:
+    survey = Survey()
+    survey.add([step])
+    survey.check(step.library.place)
     with eagerly(), Graph("shapes").as_default() as graph:
-        run = Run(Resources())
-        try:
-            survey = Survey()
-            survey.add([step])
-            survey.check(step.library.place)
-            results = run.apply(step, list(map(graph.add_parameter, inputs)))
-        except _UNKNOWABLE:
-            return []
+        results = Run(Resources()).apply(step, list(map(graph.add_parameter, inputs)))
         return [_spec(as_tensor(x)) for x in results if isinstance(x, Tensor | Ref)]
+
+
+def check_shapes(step: Step, inputs: Sequence[Spec]) -> None:
+    """Raises what a plain op would, if its inputs are known well enough to tell."""
+    is_plain = implementation(step.op) is not None and not step.functions and inputs
+    if is_plain and all(x.dims is not None and is_portable(x.dtype) for x in inputs):
+        signature = signature_of(step.op)
+        if signature and not any(argument.is_reference for argument in signature.inputs):
+            with suppress(NotBuiltError, PermissionDeniedError):
+                _applied(step, inputs)
 
 
 def _spec(tensor: Tensor) -> Spec:

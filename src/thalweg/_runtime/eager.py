@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from thalweg._core.context import Context, eagerly, entered, placed_on, state
@@ -32,11 +33,14 @@ class EagerContext(Context):
         self._may_compile = may_compile
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        diversion = routing.diversion if self._may_compile else None
+        if diversion and (taken := diversion.execute(op, inputs, attrs)) is not None:
+            return taken
         if state.queue is not None and self._may_compile:
             return state.queue.execute(op, inputs, attrs)
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
-            return list(map(_distinct, state.context.call(attrs["f"], inputs)))
+            return list(map(distinct, state.context.call(attrs["f"], inputs)))
         if routing.router and (outputs := routing.router.execute(op, inputs, attrs)) is not None:
             return outputs
         is_placed = self._may_compile and state.device is not None and placement.is_insisted_on()
@@ -65,15 +69,10 @@ class EagerContext(Context):
                 return [_run_primitive(op, inputs, attrs, shared)]
             if is_placed and op.kind == "host":
                 return _run_on_host(op, inputs, attrs)
-            return list(map(_distinct, results(op, op.function(*op.group(inputs), **attrs))))
-        except OpError as error:
-            if not (subgraphs(attrs) and error._op_name):
-                locate(error, op.name, state.source or user_source())
-            raise
-        except MemoryError as error:
-            exhausted = ResourceExhaustedError(None, None, f"out of memory. {error}")
-            locate(exhausted, op.name, state.source or user_source())
-            raise exhausted from None
+            return list(map(distinct, results(op, op.function(*op.group(inputs), **attrs))))
+        except (OpError, MemoryError):
+            with located(op, attrs):
+                raise
 
     def constant(self, array: Array, dtype: DType) -> Tensor:
         tensor = EagerTensor(array, dtype)
@@ -96,17 +95,28 @@ class _Unfolding(EagerContext):
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         parts = op.function if op.kind == "composite" else op.decomposition_rule
-        try:
+        with located(op, attrs):
             op.check_types(inputs)
             inputs = op.resolve(inputs)
             if parts is None:
                 return _run_on_host(op, inputs, attrs)
             with eagerly():
-                return list(map(_distinct, results(op, parts(*op.group(inputs), **attrs))))
-        except OpError as error:
-            if not (subgraphs(attrs) and error._op_name):
-                locate(error, op.name, state.source or user_source())
-            raise
+                return list(map(distinct, results(op, parts(*op.group(inputs), **attrs))))
+
+
+@contextmanager
+def located(op: Op, attrs: dict[str, Any]) -> Iterator[None]:
+    """An error in the block is given the op's name and the user's line."""
+    try:
+        yield
+    except OpError as error:
+        if not (subgraphs(attrs) and error._op_name):
+            locate(error, op.name, state.source or user_source())
+        raise
+    except MemoryError as error:
+        exhausted = ResourceExhaustedError(None, None, f"out of memory. {error}")
+        locate(exhausted, op.name, state.source or user_source())
+        raise exhausted from None
 
 
 NUMPY_ONLY = EagerContext(may_compile=False)
@@ -137,7 +147,7 @@ def _run_large(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Ten
     if outputs is None:
         with entered(NUMPY_ONLY):
             return NUMPY_ONLY.execute(op, inputs, attrs)
-    return list(map(_distinct, outputs))
+    return list(map(distinct, outputs))
 
 
 def _run_primitive(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], shared: Any) -> Tensor:
@@ -157,11 +167,11 @@ def _run_primitive(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], shared:
 def _moved(tensor: Tensor) -> Tensor:
     backend = placement.remote(state.device)
     if backend is None or not placement.is_portable(tensor.dtype):
-        return _distinct(tensor)
+        return distinct(tensor)
     return DeviceTensor(backend.moved_here(held(tensor)))
 
 
-def _distinct(tensor: Any) -> Tensor:
+def distinct(tensor: Any) -> Tensor:
     """Tapes tell tensors apart by identity, so a result is never the same object as an input."""
     is_placed = state.device is not None and placement.is_insisted_on()
     if tensor._resident is not None and (is_placed or state.device is None):

@@ -77,7 +77,7 @@ class Executor:
         self._input_ids = [id(tensor) for tensor in graph.inputs]
         self._own_elements = _elements([output for node in self.nodes for output in node.outputs])
         self._always_compile = always_compile or _has_loop(graph)
-        self._requests = _requests(graph)
+        self.requests = _requests(graph)
         self._may_run_once = may_run_once
         self._is_hot = False
         self._calls = 0
@@ -88,7 +88,7 @@ class Executor:
             return False
         if self._always_compile or options.compile == "always":
             return True
-        if placement.is_insisted_on() or any(map(placement.remote, self._requests)):
+        if placement.is_insisted_on() or any(map(placement.remote, self.requests)):
             return True
         if _numbered.call is not None:
             return _numbered.call >= _HOT_CALLS or self._is_large(inputs)
@@ -122,6 +122,8 @@ class Executor:
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if routing.router and (outputs := routing.router.run(self.graph, inputs)) is not None:
             return outputs
+        if routing.diversion and (outputs := routing.diversion.run(self, inputs)) is not None:
+            return outputs
         options = settings.current()
         values = dict(zip(self._input_ids, inputs, strict=True))
         position = 0
@@ -129,6 +131,11 @@ class Executor:
             position = self.interpret(0, len(self.nodes), values)
         while position < len(self.nodes):
             position = self.site(position, options).run(values)
+        return [owned(values[id(output)]) for output in self.graph.outputs]
+
+    def run_op_by_op(self, inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
+        values = dict(zip(self._input_ids, inputs, strict=True))
+        self.interpret(0, len(self.nodes), values, context)
         return [owned(values[id(output)]) for output in self.graph.outputs]
 
     def site(self, position: int, options: settings.Settings) -> Site:

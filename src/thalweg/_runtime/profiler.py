@@ -97,6 +97,8 @@ class Profile:
 
 
 current: Profile | None = None
+# Plugins' own profilers. Each has `start`, and `stop`, which gives a serialized XSpace.
+companions: list[Any] = []
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Where a cluster's other tasks come in. Until the program connects to one, there is no router."""
+"""Where work leaves the runtime's own path: for a cluster's other tasks, or for a C plugin."""
 
 from __future__ import annotations
 
@@ -28,4 +28,7 @@ class Router(Protocol):
         """Stands for a `Storage` on the current task."""
 
 
+# Until the program connects to a cluster, there is none.
 router: Router | None = None
+# Takes the work of devices that have only kernels of their own. See `whole_ops.py`.
+diversion: Any = None

@@ -8,12 +8,17 @@ from itertools import compress
 from typing import Any
 
 from thalweg._autodiff.custom import with_gradient
+from thalweg._autodiff.tape import Tape, zero_gradient
 from thalweg._core import dtypes
-from thalweg._core.registry import raw
+from thalweg._core.context import entered, state
+from thalweg._core.convert import convert
+from thalweg._core.errors import NotBuiltError
+from thalweg._core.graph import writes_state
+from thalweg._core.registry import Call, raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, Tensor, constant_value
 from thalweg._data import optional as _registers_its_ops  # noqa: F401
-from thalweg._graphs.definitions import Step, edge_of
+from thalweg._graphs.definitions import Step, StoredFunction, edge_of
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import translates
 from thalweg._graphs.structured import holders, relaxing_loop
@@ -24,6 +29,42 @@ from thalweg._tracing.control_flow import Branches
 @translates("PartitionedCall", "StatefulPartitionedCall")
 def call(args: list[Tensor], *, f: str, run: Run, step: Step) -> list[Tensor]:
     return run.call(step.library[f], args)
+
+
+def gradients_of(
+    run: Run, function: StoredFunction, inputs: list[Tensor], wanted: Sequence[int]
+) -> list[Tensor]:
+    """`inputs` are the arguments, and then the results' gradients. Those not `wanted` get zeros."""
+    count, tape = len(function.arguments), Tape()
+    # Separate copies keep the gradients apart when one tensor is passed twice.
+    arguments = [raw.Identity(x) if x.dtype in dtypes.INEXACT else x for x in inputs[:count]]
+    for at in wanted:
+        tape.watch(arguments[at])
+    with entered(state.context, (*state.tapes, tape, _Unrepeatable())):
+        results = run.call(function, arguments)
+    pairs = zip(tape.gradients(results, inputs[count:], arguments), arguments, strict=True)
+    return [_zeros_for(x) if gradient is None else gradient for gradient, x in pairs]
+
+
+class _Unrepeatable(Tape):
+    def record(self, call: Call) -> None:
+        if writes_state(call.op, call.attrs):
+            raise NotBuiltError(
+                "A SymbolicGradient of a function that changes state or draws random numbers",
+                "Do that outside the part that is differentiated.",
+            )
+
+
+def _zeros_for(tensor: Tensor) -> Tensor:
+    is_plain = tensor.dtype.is_numpy_compatible or tensor._content is not None
+    return zero_gradient(tensor) if is_plain else convert(0.0)
+
+
+@translates("SymbolicGradient")
+def symbolic_gradient(input: list[Tensor], *, f: str, run: Run, step: Step) -> list[Tensor]:
+    function, marked = step.library[f], step.node.attr.get("_wanted")
+    wanted = marked.list.i if marked else range(len(function.arguments))
+    return gradients_of(run, function, input, wanted)
 
 
 @translates("ToBool")

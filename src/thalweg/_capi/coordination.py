@@ -1,0 +1,70 @@
+"""The coordination service's keys and barriers, which are those of `thalweg.coordination`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import text_format
+
+from thalweg._capi.binding import implements
+from thalweg._capi.contexts import Context
+from thalweg._capi.foreign import Pointer, fill_buffer, new_buffer, parsed
+from thalweg._core.errors import invalid
+from thalweg._formats import messages
+
+
+@implements("TFE_GetServerDef")
+def server_def(text: str) -> Pointer:
+    try:
+        return new_buffer(text_format.Parse(text, messages.ServerDef(), allow_unknown_field=True))
+    except text_format.ParseError as error:
+        raise invalid(f"the text is not a ServerDef: {error}") from None
+
+
+@implements("TFE_EnableCollectiveOps")
+def join_cluster(context: Context, data: bytes) -> None:
+    from thalweg._cluster import member, resolvers, server, spec
+
+    definition = parsed(messages.ServerDef, data)
+    server.require_grpc(definition.protocol or None)
+    cluster = spec.ClusterSpec({job.name: dict(job.tasks) for job in definition.cluster.job})
+    job, index = definition.job_name, definition.task_index
+    context.member = member.member_for(resolvers.SimpleClusterResolver(cluster, "", job, index))
+    context.prefix = f"{context.member.name}/device:"
+
+
+@implements("TFE_ContextSetServerDef")
+def set_server_def(context: Context, keep_alive_seconds: int, data: bytes) -> None:
+    join_cluster(context, data)
+
+
+def _member(context: Context) -> Any:
+    """Without a ServerDef, the cluster is that of TF_CONFIG."""
+    from thalweg._cluster import member
+
+    context.member = context.member or member.current()
+    return context.member
+
+
+def _seconds(milliseconds: int) -> float | None:
+    return milliseconds / 1000 if milliseconds > 0 else None
+
+
+@implements("TFE_InsertConfigKeyValue")
+def insert(context: Context, key: str, value: str) -> None:
+    _member(context).set(key, value.encode(errors="surrogateescape"))
+
+
+@implements("TFE_GetConfigKeyValue")
+def get(context: Context, key: str, milliseconds: int, buffer: Pointer) -> None:
+    fill_buffer(buffer, _member(context).get(key, _seconds(milliseconds)))
+
+
+@implements("TFE_DeleteConfigKeyValue")
+def delete(context: Context, key: str) -> None:
+    _member(context).delete(key)
+
+
+@implements("TFE_WaitAtBarrier")
+def barrier(context: Context, name: str, milliseconds: int) -> None:
+    _member(context).barrier(name, _seconds(milliseconds))
