@@ -6,6 +6,7 @@ import enum
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -69,6 +70,18 @@ class JumpCommand(NamedTuple):
 AnyCommand: TypeAlias = LaunchCommand | SweepCommand | JumpCommand
 # Each command that a run reached, with the time then in nanoseconds of the monotonic clock.
 Timeline: TypeAlias = list[tuple[int, int]]
+
+
+class OpenMp(NamedTuple):
+    """Another library's threads: `GOMP_parallel`, the address of `omp_get_thread_num`, a count."""
+
+    parallel: Callable[[int, int, int, int], None]
+    thread_number: int
+    count: Callable[[], int]
+
+
+# While this is set, the CPU runs its programs on those threads.
+lent_threads: ContextVar[OpenMp | None] = ContextVar("lent_threads", default=None)
 
 
 class Outcome(enum.IntEnum):

@@ -11,7 +11,7 @@ from typing import Any
 from thalweg._core.cache import BoundedCache
 from thalweg._core.context import Context, eagerly, entered, placed_on, state
 from thalweg._core.errors import NotStatic, OpError
-from thalweg._core.graph import Graph, subgraphs
+from thalweg._core.graph import subgraphs
 from thalweg._core.inference import infer, results
 from thalweg._core.registry import Op, raw
 from thalweg._core.resident import DeviceTensor, Resident, held

@@ -22,6 +22,10 @@ _CPU = _C.DispatchKey.CPU
 _addresses = itertools.count(1 << 62, 64)
 
 
+def native_library() -> str:
+    return _C.__file__
+
+
 def schema(op: Op) -> Any:
     return op._schema
 

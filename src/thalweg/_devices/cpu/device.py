@@ -23,7 +23,7 @@ from thalweg._devices.backend import (
     SweepCommand,
     Timeline,
 )
-from thalweg._devices.cpu import jit, machine
+from thalweg._devices.cpu import jit, machine, team
 from thalweg._devices.cpu.emit import emit
 from thalweg._devices.cpu.pool import Pool
 from thalweg._devices.cpu.product_plan import panel_shape
@@ -104,8 +104,7 @@ class _NativeProgram:
     ) -> tuple[Outcome, int]:
         arrays = array("Q", map(id, regions))
         log = None if timeline is None else array("q", [1]) * machine.LOG_WORDS
-        result = self._device.run(
-            self._device.pool.address(),
+        result = self._device.run_anywhere(
             self.address,
             len(self._commands),
             *arrays.buffer_info(),
@@ -133,6 +132,14 @@ class CpuDevice(HostBackend):
     @property
     def workers(self) -> int:
         return self.pool.size
+
+    def run_anywhere(self, *arguments: int) -> int:
+        """Runs a program on the pool's threads, or on those that the caller has lent."""
+        openmp = backend.lent_threads.get()
+        if openmp is None:
+            return self.run(self.pool.address(), *arguments)
+        threads = min(openmp.count(), self.workers)
+        return team.run(openmp, threads, self.target, self.runtime, *arguments)
 
     def supports(self, dtype: DType) -> bool:
         if dtype is dtypes.float16:

@@ -16,7 +16,7 @@ from thalweg._devices.cpu.target import Target
 # The words of the pool's state. Those that threads fight over are a cache line or two apart.
 FINISHED, SLEEPERS, IN_USE = 0, 16, 32
 JOB_KERNEL, JOB_ARGUMENTS, JOB_TASKS, JOB_SHARES, JOB_FAILED = range(48, 53)
-THREADS, WAKE_READER, WAKE_WRITER = range(64, 67)
+THREADS, WAKE_READER, WAKE_WRITER, DISMISSED = range(64, 68)
 # For each thread, how many shares are left in its queue.
 QUEUES, QUEUE_WORDS = 80, 16
 MAX_THREADS = 1024
@@ -137,15 +137,17 @@ class PoolFunction(Function):
 
 
 def worker(target: Target) -> Function:
-    """`void work(ptr pool, i64 thread)`: never returns."""
+    """`void work(ptr pool, i64 thread)`: returns only if the thread is borrowed, and dismissed."""
     f = PoolFunction("work", "void", ["ptr", "i64"], target)
     thread, waits = f.arguments[1], Variable(f.constant(0))
-    with f.flushing_subnormals(), f.repeat():
+    with f.flushing_subnormals(), f.repeat() as stay_if:
+        stay_if(f.peek(DISMISSED) < 1)
         with f.when(f.peek(thread * QUEUE_WORDS + QUEUES) > 0):
             f.take_shares(thread)
             waits.set(0)
         f.wait_a_little(waits)
-        with f.when(waits.get() > _SPINS + _YIELDS):
+        can_sleep = f.read(f.pool, WAKE_WRITER) > 0
+        with f.when(can_sleep & (waits.get() > _SPINS + _YIELDS)):
             # A job posted just now is missed, which is safe: its caller runs what nobody takes.
             f.atomic("add", SLEEPERS, 1)
             f.call("read", "i64", f.descriptor(WAKE_READER), f.allocate("i8", 1), f.constant(1))

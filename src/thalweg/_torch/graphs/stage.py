@@ -31,6 +31,7 @@ from thalweg._torch.graphs.translation import Translation, example, is_size, spe
 from thalweg._torch.graphs.weights import Weights
 from thalweg._torch.lowering import shapes
 from thalweg._torch.report import ReportingExecutor
+from thalweg._torch.threads import on_pytorchs_threads
 
 # In the `meta` of a result that only a later graph of Thalweg's reads.
 ANY_ORDER = "thalweg_any_order"
@@ -71,7 +72,7 @@ class Stage:
 
     def __call__(self, *arguments: Any) -> list[Any]:
         orders = [order_of(x) if isinstance(x, torch.Tensor) else None for x in arguments]
-        with using(None), eagerly():
+        with using(None), eagerly(), on_pytorchs_threads():
             variant, weights = self._variant(arguments, orders), Weights()
             # Holding them is what lets the next call find the same ones.
             self._weights = kept = [
