@@ -8,7 +8,7 @@ from functools import cache
 from itertools import accumulate
 
 from thalweg._compiler.flatten import Copy, Goto, Instruction, Label
-from thalweg._compiler.loops import simplest_loops, standard_form
+from thalweg._compiler.loops import blocked, simplest_loops, standard_form
 from thalweg._compiler.represent import in_tiles
 from thalweg._compiler.tasks import OpaqueTask, SweepTask, Task
 from thalweg._core import dtypes, kernel
@@ -73,7 +73,10 @@ class Commands:
 
     def _launch(self, task: Task) -> Launch:
         code = in_tiles(task.kernel, self._tiles) if self._tiles else task.kernel
-        launch = standard_form(simplest_loops(code) if self._tidy_loops else code)
+        if self._tidy_loops:
+            # Many threads want their neighbours along the last axis, whatever the cache does.
+            code = simplest_loops(code) if self._whole_sweeps else blocked(simplest_loops(code))
+        launch = standard_form(code)
         label = " ".join(task.labels) or "move"
         return self._at_home(replace(launch, label=label, grows=task.grows, source=task.source))
 

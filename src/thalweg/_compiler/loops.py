@@ -13,6 +13,11 @@ from thalweg._core.kernel import Expr, Kernel, Load, Reduce
 from thalweg._core.program import Buffer, Launch
 from thalweg._core.symbolic import Size, Symbol, quotients, stride, substitute, symbols
 
+# In elements: what outgrows the cache, a step that leaves a cache line, and a square's side.
+_LARGE = 1 << 16
+_FAR = 64
+_SIDES = (16, 14, 12, 8)
+
 
 def _indices(code: Kernel) -> set[Size]:
     places = [*code.expressions, *(store.target for store in code.stores)]
@@ -74,6 +79,35 @@ def simplest_loops(code: Kernel) -> Kernel:
         while (simpler := step(code)) is not None:
             code = simpler
     return code
+
+
+def _in_squares(axis: Symbol) -> tuple[tuple[Symbol, ...], tuple[Symbol, ...], Size]:
+    """The axes that count squares and that run within one, if any, and their joint index."""
+    extent = kernel.extent(axis)
+    side = next((side for side in _SIDES if extent % side == 0), extent)
+    (outer, (square,)), (inner, (within,)) = (kernel.new_axes([n]) for n in (extent // side, side))
+    return outer, inner, square * side + within
+
+
+def _is_far(step: Size | None) -> bool:
+    return isinstance(step, int) and abs(step) >= _FAR
+
+
+def blocked(code: Kernel) -> Kernel:
+    """A large transposition goes square by square, so that each cache line is fetched once."""
+    volume = kernel.volume(code.axes)
+    if code.reduction or code.serial or not isinstance(volume, int) or volume < _LARGE:
+        return code
+    *others, last = code.axes
+    across = (x for x in code.loads if _is_far(stride(x.index, last)) and x.offset is None)
+    along = next((a for load in across for a in others if stride(load.index, a) == 1), None)
+    if along is None:
+        return code
+    (rows, row, down), (columns, column, right) = _in_squares(along), _in_squares(last)
+    if kernel.volume(row) not in range(2 * _SIDES[0]):
+        return code
+    successors = {along: rows, last: (*columns, *row, *column)}
+    return _with_axes(code, successors, {along: down, last: right})
 
 
 def standard_form(code: Kernel) -> Launch:
