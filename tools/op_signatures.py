@@ -41,7 +41,9 @@ def attribute(attr):
 
 def line(op):
     parts = map(argument, op.input_arg), map(argument, op.output_arg), map(attribute, op.attr)
-    return " | ".join([op.name + " stateful" * op.is_stateful, *map(" ".join, parts)]).rstrip() + "\n"
+    return (
+        " | ".join([op.name + " stateful" * op.is_stateful, *map(" ".join, parts)]).rstrip() + "\n"
+    )
 
 
 names = [name for name in dir(tf.raw_ops) if not any(word in name for word in OTHER_HARDWARE)]

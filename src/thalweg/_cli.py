@@ -79,6 +79,9 @@ def _parser() -> argparse.ArgumentParser:
         "--jobs", metavar="N", type=_count, default=1, help="run in N processes"
     )
     conformance.set_defaults(action=partial(_conformance, conformance))
+    capi = commands.add_parser("capi", help="build libtensorflow and its headers, for C programs")
+    capi.add_argument("--out", metavar="DIR", required=True, help="gets `lib` and `include`")
+    capi.set_defaults(action=_capi)
     _add_model_commands(commands)
     _add_launch(commands)
     return parser
@@ -185,6 +188,13 @@ def _devices(arguments: argparse.Namespace) -> None:
 
     with _without_traceback():
         print(inventory())
+
+
+def _capi(arguments: argparse.Namespace) -> None:
+    from thalweg._capi.building import build_library
+
+    with _without_traceback():
+        build_library(arguments.out)
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

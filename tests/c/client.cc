@@ -194,6 +194,9 @@ static void eager() {
   place("copied to", TFE_TensorHandleCopyToDevice(product, context, "CPU:0", status));
   TFE_TensorHandleCopyToDevice(product, context, "CPU:7", status);
   printf("no such device: %d\n", TF_GetCode(status) != TF_OK);
+  op = begin(context, "Neg", {m});
+  TFE_OpSetAttrType(op, "T", TF_INT32);
+  show("a type that is set too late", execute(op));
   TFE_NewOp(context, "NoSuchOp", status);
   show_code("an unknown op");
   TFE_TensorHandleNumDims(NULL, status);

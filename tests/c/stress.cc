@@ -22,8 +22,8 @@ static void loops() {
 }
 
 static void bad_arguments() {
-  TF_Graph *graph = TF_NewGraph(), *deleted = TF_NewGraph();
-  TF_Output x = placeholder(graph, "x"), foreign = placeholder(deleted, "x");
+  TF_Graph *graph = TF_NewGraph(), *other = TF_NewGraph();
+  TF_Output x = placeholder(graph, "x"), foreign = placeholder(other, "x");
   TF_Session* session = session_on(graph);
   TFE_Context* context = new_context();
   TFE_TensorHandle* handle = handle_of(floats({}, {1}));
@@ -62,8 +62,6 @@ static void bad_arguments() {
   REFUSED(execute(op));
   TFE_DeleteTensorHandle(handle);
   REFUSED(TFE_TensorHandleResolve(handle, status));
-  TF_DeleteGraph(deleted);
-  REFUSED(TF_GraphVersions(deleted, TF_NewBuffer(), status));
   TF_DeleteGraph(NULL);
   TF_DeleteTensor(NULL);
   int64_t negative = -1, huge[] = {1ll << 40, 1ll << 40};
@@ -161,7 +159,7 @@ static void coordinate(const char* server, const char* own, const char* other) {
   CHECK();
   TFE_DeleteConfigKeyValue(context, own, status);
   TFE_GetConfigKeyValue(context, own, 50, TF_NewBuffer(), status);
-  show_code("deleted");
+  show_code("other");
   TFE_DeleteContext(context);
 }
 

@@ -54,7 +54,8 @@ def _lacking(reason: str) -> FailedPreconditionError:
 
 
 def _header_text(header: Header) -> str:
-    guard = "THALWEG_" + re.sub(r"\W", "_", header.path.upper())
+    # Bindings test these names to learn what there is.
+    guard = "TENSORFLOW_C_" + re.sub(r"\W", "_", header.path.upper()) + "_"
     paths = (os.path.normpath(f"tensorflow/c/{name}") for name in header.includes)
     return "\n".join(
         [

@@ -92,6 +92,11 @@ def delete(context: Context | None) -> None:
         context.member.leave()
 
 
+@implements("TFE_ContextSetLogDevicePlacement")
+def set_logging(context: Context, enable: bool) -> None:
+    refuse("a context", log_device_placement=enable)
+
+
 @implements("TFE_ContextClearCaches")
 def clear_caches(context: Context) -> None:
     context.prepared = BoundedCache(_REMEMBERED_OPS)

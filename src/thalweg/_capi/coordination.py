@@ -33,7 +33,7 @@ def join_cluster(context: Context, data: bytes) -> None:
     context.prefix = f"{context.member.name}/device:"
 
 
-@implements("TFE_ContextSetServerDef")
+@implements("TFE_ContextSetServerDef", "TFE_ContextSetServerDefWithTimeout")
 def set_server_def(context: Context, keep_alive_seconds: int, data: bytes) -> None:
     join_cluster(context, data)
 

@@ -45,12 +45,20 @@ class Op:
         self.signature = op_defs.signature_in(self.context.library, name)
         self.definition = messages.NodeDef(name=name, op=name)
         self.groups: list[list[Handle]] = []
+        # As in TensorFlow, what an input has implied is not changed by setting it afterwards.
+        self.implied: set[str] = set()
         self.postponed: OpError | None = None
         self.set_device(device)
 
     def set_device(self, device: str | None) -> None:
         device_scopes.parsed(device)
         self.device = device or ""
+
+    def add_inputs(self, inputs: list[Handle]) -> None:
+        for argument in self.signature.inputs[len(self.groups) :][:1]:
+            if argument.type not in self.definition.attr:
+                self.implied.add(argument.type)
+        self.groups.append(inputs)
 
     @property
     def inputs(self) -> list[Handle]:
@@ -60,6 +68,8 @@ class Op:
         """The NodeDef, with the attributes that the inputs imply."""
         definition = messages.NodeDef()
         definition.CopyFrom(self.definition)
+        for name in self.implied:
+            definition.attr.pop(name, None)
         op_defs.imply(definition, self.signature, [[x.dtype for x in g] for g in self.groups])
         add_defaults(definition)
         return definition
@@ -118,7 +128,8 @@ class _Prepared:
 
 def _prepared(op: Op) -> _Prepared:
     types = tuple(tuple(handle.dtype._enum for handle in group) for group in op.groups)
-    key, context = (op.definition.SerializeToString(deterministic=True), types), op.context
+    key = op.definition.SerializeToString(deterministic=True), types, frozenset(op.implied)
+    context = op.context
     is_call = op.signature.function_attributes or op.definition.op in context.library
     if op.signature.is_stateful and not is_call:
         return context.stateful.get(key) or context.stateful.setdefault(key, _Prepared(op))
@@ -178,14 +189,10 @@ implements("TFE_OpGetName")(lambda op: op.definition.op)
 implements("TFE_OpGetDevice")(lambda op: op.device)
 implements("TFE_OpGetContext", lends=True)(lambda op: op.context)
 implements("TFE_OpGetAttrs", lends=True)(lambda op: op)
-implements("TFE_OpAddInput")(lambda op, handle: op.groups.append([handle]))
+implements("TFE_OpAddInput")(lambda op, handle: op.add_inputs([handle]))
+implements("TFE_OpAddInputList")(Op.add_inputs)
 implements("TFE_OpGetFlatInputCount")(lambda op: len(op.inputs))
 implements("TFE_OpGetFlatInput", lends=True)(lambda op, at: dict(enumerate(op.inputs))[at])
-
-
-@implements("TFE_OpAddInputList")
-def add_inputs(op: Op, inputs: list[Handle]) -> None:
-    op.groups.append(inputs)
 
 
 @implements("TFE_OpAddAttrs")

@@ -136,7 +136,9 @@ def finish(description: Description) -> StoredNode:
     if description.postponed:
         raise description.postponed
     try:
-        return description.graph.add(description.definition, description.groups, description.controls)
+        return description.graph.add(
+            description.definition, description.groups, description.controls
+        )
     except NotFoundError as error:
         raise invalid(error.message) from None
 

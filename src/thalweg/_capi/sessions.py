@@ -26,7 +26,8 @@ class Session(session.Session):
     def __init__(self, graph: Graph, options: Options | None) -> None:
         options = options or Options()
         super().__init__(options.target, graph.open, options.config)
-        self.config = options.config
+        # As in TensorFlow, a graph that is deleted lasts as long as its sessions.
+        self.config, self._owner = options.config, graph
 
 
 implements("TF_NewSession")(Session)

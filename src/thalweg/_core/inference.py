@@ -50,7 +50,10 @@ def infer(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Spec]:
         shapes = results(op, op.shape_rule(*op.group(resolved), **attrs))
     except NotStatic:
         remaining = _partial_shape(op, inputs)
-        return [Spec(dtype, remaining) for dtype in op.result_types(shared, attrs)]
+        # An op that shares no dtype among its inputs gives that of its list's elements.
+        listed = getattr(inputs[0], "_content", None) if inputs else None
+        types = op.result_types(shared or (listed and listed.dtype), attrs)
+        return [Spec(dtype, remaining) for dtype in types]
     if all(isinstance(shape, Spec) for shape in shapes):
         return shapes
     types = op.result_types(shared, attrs)

@@ -11,7 +11,7 @@ from typing import Any
 from thalweg._core.cache import BoundedCache
 from thalweg._core.context import Context, eagerly, entered, placed_on, state
 from thalweg._core.errors import NotStatic, OpError
-from thalweg._core.graph import Graph, subgraphs
+from thalweg._core.graph import subgraphs
 from thalweg._core.inference import infer, results
 from thalweg._core.registry import Op, raw
 from thalweg._core.resident import DeviceTensor, Resident, held
@@ -56,13 +56,21 @@ class _Survey(Context):
         return results(op, _parts_of(op)(*op.group(op.resolve(inputs)), **attrs))
 
 
+def _stand_ins(op: Op, inputs: Sequence[Any]) -> list[Any]:
+    """Rules would bring a small tensor's elements to the host, to fold them."""
+    return [SymbolicTensor(spec_of(x)) if isinstance(x, Tensor) else x for x in op.resolve(inputs)]
+
+
 def _decomposes(device: WholeOpDevice, op: Op, inputs: Sequence[Any], attrs: Any) -> bool:
-    given = [spec_of(x) if isinstance(x, Tensor) else x for x in op.resolve(inputs)]
-    key = (device, op, *given, repr(attrs))
+    stand_ins = _stand_ins(op, inputs)
+    key = (
+        device,
+        op,
+        *(spec_of(x) if isinstance(x, Tensor) else x for x in stand_ins),
+        repr(attrs),
+    )
     if known := _is_covered.get(key):
         return known[0]
-    pairs = zip(op.resolve(inputs), given, strict=True)
-    stand_ins = [SymbolicTensor(spec) if isinstance(x, Tensor) else x for x, spec in pairs]
     try:
         with entered(_Survey(device)):
             _parts_of(op)(*op.group(stand_ins), **attrs)
@@ -82,12 +90,12 @@ class _Parts(EagerContext):
 
 def _on_device(backend: Any, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
     if op.name in _VIEWS and (placement.is_insisted_on() or isinstance(inputs[0], DeviceTensor)):
-        ((dtype, dims, *_),) = infer(op, inputs, attrs)
+        ((dtype, dims, *_),) = infer(op, _stand_ins(op, inputs), attrs)
         if placement.is_portable(dtype):
             memory = backend.moved_here(held(inputs[0])).memory
             return [DeviceTensor(Resident(backend, memory, dtype, dims))]  # type: ignore[arg-type]
     if kernel := backend.device.kernel_for(op, inputs, attrs):
-        infer(op, inputs, attrs)
+        infer(op, _stand_ins(op, inputs), attrs)
         return kernel(backend, inputs)
     op.check_types(inputs)
     if _parts_of(op) and _decomposes(backend.device, op, inputs, attrs):

@@ -184,6 +184,8 @@ def _choose(device_type: str, op: Op, types: Sequence[Any], attrs: dict[str, Any
 def kernel_for(device_type: str, op: Op, inputs: Sequence[Any], attrs: Any) -> Kernel | None:
     if op.name not in _registered:
         return None
+    if any(isinstance(x, Tensor) and x.dtype is dtypes.variant for x in inputs):
+        return None
     types = tuple(map(_dtype_of, inputs))
     values = (x.tobytes() if isinstance(x, np.ndarray) else None for x in attrs.values())
     key = (device_type, op, types, repr(attrs), *values)

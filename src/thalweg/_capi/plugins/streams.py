@@ -54,7 +54,7 @@ class Card(WholeOpDevice):
         self.platform, self.type, self.struct = platform, platform.type, Struct("SP_Device")
         wish = Struct("SE_CreateDeviceParams", ordinal=ordinal, device=self.struct)
         platform.functions.call("create_device", platform.struct, wish)
-        self.details = {"device_name": self.struct.text("hardware_name") or platform.name}
+        self.details = {"device_name": platform.name}
         # Only a plugin that asks for a pool lets its pointers be added to.
         self.has_own_pool = not platform.struct.get("use_bfc_allocator")
         usage, sizes = platform.executor.get("device_memory_usage"), ffi.new("int64_t[2]")

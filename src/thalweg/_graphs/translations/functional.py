@@ -14,7 +14,7 @@ from thalweg._core.context import entered, state
 from thalweg._core.convert import convert
 from thalweg._core.errors import NotBuiltError
 from thalweg._core.graph import writes_state
-from thalweg._core.registry import Call, raw
+from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, Tensor, constant_value
 from thalweg._data import optional as _registers_its_ops  # noqa: F401
@@ -40,19 +40,17 @@ def gradients_of(
     arguments = [raw.Identity(x) if x.dtype in dtypes.INEXACT else x for x in inputs[:count]]
     for at in wanted:
         tape.watch(arguments[at])
-    with entered(state.context, (*state.tapes, tape, _Unrepeatable())):
+    nodes = getattr(state.context, "nodes", [])
+    start = len(nodes)
+    with entered(state.context, (*state.tapes, tape)):
         results = run.call(function, arguments)
+    if any(writes_state(node._op, node._attrs) for node in nodes[start:]):
+        raise NotBuiltError(
+            "A SymbolicGradient of a function that changes state or draws random numbers",
+            "Do that outside the part that is differentiated.",
+        )
     pairs = zip(tape.gradients(results, inputs[count:], arguments), arguments, strict=True)
     return [_zeros_for(x) if gradient is None else gradient for gradient, x in pairs]
-
-
-class _Unrepeatable(Tape):
-    def record(self, call: Call) -> None:
-        if writes_state(call.op, call.attrs):
-            raise NotBuiltError(
-                "A SymbolicGradient of a function that changes state or draws random numbers",
-                "Do that outside the part that is differentiated.",
-            )
 
 
 def _zeros_for(tensor: Tensor) -> Tensor:
