@@ -58,11 +58,13 @@ class Context:
 
     def device_for(self, request: str) -> str | None:
         """The short name of the device that is asked for, or None if the choice is open."""
+        if not request:
+            return "CPU:0" if self.hides_gpus else None
         job, task, kind, number = device_scopes.parsed(request)
         own = device_scopes.parsed(f"{self.prefix}CPU:0")
         name = kind and f"{kind}:{number or 0}"
         if job in (None, own.job) and task in (None, own.task) and name in (None, *self.devices):
-            return name or ("CPU:0" if self.hides_gpus else None)
+            return name or self.device_for("")
         if self.is_soft:
             return None
         known = ", ".join(self.prefix + each for each in self.devices)

@@ -51,7 +51,8 @@ class Op:
         self.set_device(device)
 
     def set_device(self, device: str | None) -> None:
-        device_scopes.parsed(device)
+        if device:
+            device_scopes.parsed(device)
         self.device = device or ""
 
     def add_inputs(self, inputs: list[Handle]) -> None:

@@ -18,7 +18,7 @@ from thalweg._graphs import session
 from thalweg._graphs.nodes import GraphTensor, StoredNode
 from thalweg._models.folder import Folder
 from thalweg._models.version_1 import prepare
-from thalweg._runtime.borrowing import borrow
+from thalweg._runtime.borrowing import LARGE_BYTES, borrow
 
 
 @handles.opaque("TF_Session")
@@ -64,8 +64,8 @@ def _check_run_options(buffer: Pointer | None) -> None:
 def _fed(key: GraphTensor, value: Pointer) -> Tensor:
     if not value:
         raise invalid(f"the tensor for '{key.name}' is NULL.")
-    is_plain = value.dtype == key.dtype._enum and key.dtype.is_numeric
-    tensor = borrow(tensors.view_of(value)) if is_plain else tensors.from_c(value)
+    is_large = value.memory.size >= LARGE_BYTES and key.dtype.is_numeric
+    tensor = borrow(tensors.view_of(value)) if is_large else tensors.from_c(value)
     if tensor.dtype is not key.dtype and key.dtype.is_numpy_compatible:
         raise invalid(f"'{key.name}' is {key.dtype.name}, but was fed {tensor.dtype.name}.")
     session.check_fed_shape(key, tensor)

@@ -96,7 +96,7 @@ class LoadedFunction(ConcreteFunction):
     ) -> None:
         self._name, self._body, self._captured = name, body, captured
         self.structured_input_signature, self.structured_outputs = inputs, outputs
-        self._keywords = list(keywords)
+        self._keywords, self._is_flat = list(keywords), False
         self._signature = signature or _ANYTHING
 
     @cached_property
@@ -111,6 +111,7 @@ class LoadedFunction(ConcreteFunction):
             results = self._body(parameters)
             if self.structured_outputs is ANY_LIST:
                 self.structured_outputs = list(map(TensorSpec.from_tensor, results))
+                self._is_flat = True
             saved = component_specs(self.structured_outputs)
             if len(results) != len(saved):
                 raise invalid(f"{self._name} has {len(results)} results, not {len(saved)}.")
@@ -133,6 +134,8 @@ class LoadedFunction(ConcreteFunction):
         return self.graph.captured if self._captured is None else list(self._captured)
 
     def _packed(self, outputs: list[Tensor]) -> Any:
+        if self._is_flat:
+            return outputs
         tensors = iter(outputs)
         return nest.map_structure(
             lambda leaf: leaf._from_components(tensors) if isinstance(leaf, TypeSpec) else leaf,

@@ -16,7 +16,8 @@ from thalweg._core.dtypes import string
 from thalweg._core.errors import NotBuiltError, refuse
 from thalweg._core.graph import Node
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import SymbolicTensor, Tensor
+from thalweg._core.sizes import differ
+from thalweg._core.tensor import SymbolicTensor, Tensor, dims
 from thalweg._graphs.definitions import Edge
 from thalweg._graphs.functions import ANY_LIST
 from thalweg._graphs.open_graph import OpenGraph, default_graph, defaults
@@ -122,7 +123,7 @@ class Session:
     def _values(
         self, program: Program, feeds: dict[Edge, Tensor], edges: Any, names: Any
     ) -> list[Tensor]:
-        ranks = tuple((edge, len(tensor.shape)) for edge, tensor in feeds.items())
+        ranks = tuple((edge, len(dims(tensor))) for edge, tensor in feeds.items())
         # Whether a variable has a value is settled while tracing.
         key = ranks, edges, names, len(program.resources.variables) - len(program.resources.unset)
         function = self._functions.get(key)
@@ -193,7 +194,8 @@ def _fed(key: Any, value: Any) -> Tensor:
 
 
 def check_fed_shape(key: Any, tensor: Tensor) -> None:
-    if not _declared_shape(key).is_compatible_with(tensor.shape):
+    declared, given = vars(key).get("_dims"), dims(tensor)
+    if declared is not None and (len(declared) != len(given) or any(map(differ, declared, given))):
         raise ValueError(
             f"Cannot feed value of shape {tensor.shape} for Tensor {key.name}, which has shape "
             f"{key.shape}."

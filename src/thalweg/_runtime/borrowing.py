@@ -12,7 +12,7 @@ from thalweg._core.dtypes import as_dtype
 from thalweg._core.memory import copy_of
 from thalweg._core.tensor import EagerTensor, Tensor
 
-_LARGE_BYTES = 1 << 16
+LARGE_BYTES = 1 << 16
 
 
 class _Borrowed(EagerTensor):
@@ -20,7 +20,7 @@ class _Borrowed(EagerTensor):
 
 
 def borrow(value: Any) -> Tensor:
-    is_large = type(value) is np.ndarray and value.nbytes >= _LARGE_BYTES
+    is_large = type(value) is np.ndarray and value.nbytes >= LARGE_BYTES
     if not is_large or state.tapes or not state.context.is_eager:
         return convert(value)
     if value.dtype.kind not in "biuf" or not (value.dtype.isnative and value.flags.aligned):

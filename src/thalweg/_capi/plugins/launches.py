@@ -212,15 +212,16 @@ def variable_input(
     handle = _at(launch.inputs, at)
     if handle.dtype is not dtypes.resource:
         return get_input(launch, at, result)
-    if not launch.backend:
+    backend: Any = launch.backend
+    if not backend:
         raise invalid("only a kernel on a plugin's device can use a variable.")
     storage = unwrap(handle)
     with storage.lock:
         array = storage.array
-        if storage.is_shared or getattr(array, "home", None) is not launch.backend:
-            array = launch.backend.private_copy(array)
+        if storage.is_shared or getattr(array, "home", None) is not backend:
+            array = backend.private_copy(array)
         # A new object tells whatever was derived from the old one that it is out of date.
-        storage.array = Resident(launch.backend, array.memory, array.dtype, array.shape)
+        storage.array = Resident(backend, array.memory, array.dtype, array.shape)
         storage.is_shared = False
     result[0] = launch.shown(tensor_of(array, array.dtype), on_host=False)
 
