@@ -60,7 +60,7 @@ static void bad_arguments() {
   TFE_Op* op = begin(context, "Neg", {handle});
   TFE_OpSetAttrIntList(op, "list", NULL, 3);
   REFUSED(execute(op));
-  TFE_DeleteTensorHandle(handle);
+  TFE_DeleteTensorHandle(handle = handle_of(floats({}, {1})));
   REFUSED(TFE_TensorHandleResolve(handle, status));
   TF_DeleteGraph(NULL);
   TF_DeleteTensor(NULL);
@@ -159,7 +159,7 @@ static void coordinate(const char* server, const char* own, const char* other) {
   CHECK();
   TFE_DeleteConfigKeyValue(context, own, status);
   TFE_GetConfigKeyValue(context, own, 50, TF_NewBuffer(), status);
-  show_code("other");
+  show_code("deleted");
   TFE_DeleteContext(context);
 }
 
