@@ -22,8 +22,8 @@ static void loops() {
 }
 
 static void bad_arguments() {
-  TF_Graph *graph = TF_NewGraph(), *deleted = TF_NewGraph();
-  TF_Output x = placeholder(graph, "x"), foreign = placeholder(deleted, "x");
+  TF_Graph *graph = TF_NewGraph(), *other = TF_NewGraph();
+  TF_Output x = placeholder(graph, "x"), foreign = placeholder(other, "x");
   TF_Session* session = session_on(graph);
   TFE_Context* context = new_context();
   TFE_TensorHandle* handle = handle_of(floats({}, {1}));
@@ -60,10 +60,8 @@ static void bad_arguments() {
   TFE_Op* op = begin(context, "Neg", {handle});
   TFE_OpSetAttrIntList(op, "list", NULL, 3);
   REFUSED(execute(op));
-  TFE_DeleteTensorHandle(handle);
+  TFE_DeleteTensorHandle(handle = handle_of(floats({}, {1})));
   REFUSED(TFE_TensorHandleResolve(handle, status));
-  TF_DeleteGraph(deleted);
-  REFUSED(TF_GraphVersions(deleted, TF_NewBuffer(), status));
   TF_DeleteGraph(NULL);
   TF_DeleteTensor(NULL);
   int64_t negative = -1, huge[] = {1ll << 40, 1ll << 40};

@@ -18,7 +18,7 @@ from thalweg._graphs import session
 from thalweg._graphs.nodes import GraphTensor, StoredNode
 from thalweg._models.folder import Folder
 from thalweg._models.version_1 import prepare
-from thalweg._runtime.borrowing import borrow
+from thalweg._runtime.borrowing import LARGE_BYTES, borrow
 
 
 @handles.opaque("TF_Session")
@@ -26,7 +26,8 @@ class Session(session.Session):
     def __init__(self, graph: Graph, options: Options | None) -> None:
         options = options or Options()
         super().__init__(options.target, graph.open, options.config)
-        self.config = options.config
+        # As in TensorFlow, a graph that is deleted lasts as long as its sessions.
+        self.config, self._owner = options.config, graph
 
 
 implements("TF_NewSession")(Session)
@@ -63,8 +64,8 @@ def _check_run_options(buffer: Pointer | None) -> None:
 def _fed(key: GraphTensor, value: Pointer) -> Tensor:
     if not value:
         raise invalid(f"the tensor for '{key.name}' is NULL.")
-    is_plain = value.dtype == key.dtype._enum and key.dtype.is_numeric
-    tensor = borrow(tensors.view_of(value)) if is_plain else tensors.from_c(value)
+    is_large = value.memory.size >= LARGE_BYTES and key.dtype.is_numeric
+    tensor = borrow(tensors.view_of(value)) if is_large else tensors.from_c(value)
     if tensor.dtype is not key.dtype and key.dtype.is_numpy_compatible:
         raise invalid(f"'{key.name}' is {key.dtype.name}, but was fed {tensor.dtype.name}.")
     session.check_fed_shape(key, tensor)
