@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARIES = frozenset("thalweg keras optree contextlib functools runpy threading".split())
+_LIBRARIES = frozenset("thalweg keras torch optree contextlib functools runpy threading".split())
 
 
 class Source(NamedTuple):
@@ -23,7 +23,7 @@ class Source(NamedTuple):
 
 
 def user_source() -> Source | None:
-    """The innermost calling frame that belongs to neither Thalweg nor Keras."""
+    """The innermost calling frame that belongs to none of Thalweg, Keras and PyTorch."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:

@@ -10,4 +10,5 @@ def as_pytorch_error(error: Exception) -> Exception:
     if not isinstance(error, OpError):
         return error
     is_index = " is not in [" in error.message or "out of bounds" in error.message
-    return (IndexError if is_index else RuntimeError)(error.message)
+    place = f"\nThe op was called at {error._source}" if error._source else ""
+    return (IndexError if is_index else RuntimeError)(error.message + place)

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from thalweg._core.cache import BoundedCache
 from thalweg._core.context import eagerly
-from thalweg._core.errors import InvalidArgumentError, NotStatic
+from thalweg._core.errors import InvalidArgumentError
 from thalweg._core.graph import Graph
 from thalweg._core.registry import MAX_STATIC_ELEMENTS
 from thalweg._core.resident import held, on_host
@@ -30,6 +30,7 @@ from thalweg._torch.errors import as_pytorch_error
 from thalweg._torch.graphs.translation import Translation, example, is_size, spec_for
 from thalweg._torch.graphs.weights import Weights
 from thalweg._torch.lowering import shapes
+from thalweg._torch.lowering.table import REFUSALS
 from thalweg._torch.report import ReportingExecutor
 from thalweg._torch.threads import on_pytorchs_threads
 
@@ -102,7 +103,8 @@ class Stage:
             return self._variants.get(key) or self._variants.put(
                 key, self._trace(arguments, orders)
             )
-        except NotStatic:
+        except (*REFUSALS, ValueError):
+            # Every rule has been tried on fixed sizes, so one of them must be missing these.
             if self._needs_sizes:
                 raise
             self._needs_sizes = True

@@ -209,7 +209,7 @@ _formulas(
         "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, y, t: _choose(mask, y, x, t),
         "isnan": _is_of_kind(raw.IsNan),
         "isinf": _is_of_kind(raw.IsInf),
-        "_to_copy": lambda x, dtype, _: cast(x, dtype),
+        "_to_copy prims::convert_element_type": lambda x, dtype, _: cast(x, dtype),
     },
     None,
 )
