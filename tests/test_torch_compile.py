@@ -122,6 +122,24 @@ def test_results_share_memory_with_nothing(mode):
         assert [each.sum() for each in (x, *forward(x))] == [1000, 1000, 2000, 2000, 0]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_result_that_is_a_view_is_one_of_its_base(dynamic):
+    def function(x):
+        doubled = x * 2
+        return x[1:, ::2], x.expand(2, 4, 6), doubled.T[2], doubled.split(3)[1], doubled.sin()
+
+    def outcome(function):
+        x = torch.arange(24.0).view(4, 6).requires_grad_()
+        results = function(x)
+        (gradient,) = torch.autograd.grad(sum(each.sum() for each in results), x)
+        results = [each.detach() for each in results]
+        results[2].zero_()
+        return results, gradient, [each.stride() for each in results]
+
+    assert_same(outcome(compiled(function, dynamic=dynamic)), outcome(function))
+    assert compiles() == 2
+
+
 def test_a_result_has_eagers_strides():
     model = nn.Conv2d(3, 8, 3)
     for layout in (torch.contiguous_format, torch.channels_last):

@@ -89,6 +89,12 @@ def dtypes(device):
     return y, x.half().add_(x), torch.fft.fft(x).conj() * 2j, torch.view_as_real(torch.fft.rfft(x))
 
 
+def channels_last(device):
+    x = torch.randn(2, 5, 5, 3, device=device).permute(0, 3, 1, 2)
+    y = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout()).to(device)(x)
+    return y.permute(0, 2, 3, 1).view(2, -1), y.stride()
+
+
 def seeding(device):
     x = torch.ones(4, 5, device=device)
     draws = torch.rand_like(x), torch.randperm(9, device=device), torch.multinomial(x, 2)
@@ -131,7 +137,7 @@ def script(device):
     model.to(device)
     schedule, losses = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, 12), []
     for _ in range(2):
-        for x, y in DataLoader(data, 8, shuffle=True):
+        for x, y in DataLoader(data, 8, shuffle=True, pin_memory=True):
             loss = functional.cross_entropy(model(x.to(device)), y.to(device), label_smoothing=0.1)
             loss.backward()
             nn.utils.clip_grad_norm_(model.parameters(), 0.5)
@@ -145,10 +151,30 @@ def script(device):
 
 @pytest.mark.parametrize(
     "program",
-    [indexing, outs_and_resizing, dtypes, seeding, autograd, packed_sequences, inference, script],
+    [
+        indexing,
+        outs_and_resizing,
+        dtypes,
+        channels_last,
+        seeding,
+        autograd,
+        packed_sequences,
+        inference,
+        script,
+    ],
 )
 def test_a_program_gives_the_cpus_results(program):
     on_both(program)
+
+
+def test_autocast_narrows_products_and_widens_losses():
+    model, x = nn.Linear(4, 4).to(DEVICE), torch.randn(3, 4, device=DEVICE)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        y = model(x).relu()
+        loss = functional.mse_loss(y, x)
+    loss.backward()
+    assert (y.dtype, loss.dtype, model.bias.grad.dtype) == (torch.bfloat16, *[torch.float32] * 2)
+    assert_same(y.float(), model(x).relu(), 3e-2)
 
 
 def test_state_can_be_saved_loaded_copied_and_printed():

@@ -12,6 +12,7 @@ from torch_helpers import (  # noqa: F401
     Transformer,
     assert_same,
     fresh_start,
+    prepared,
     resnet,
     train,
     underneath,
@@ -33,6 +34,10 @@ def batches(shape, count=4):
     return [(draw(), torch.randint(10, shape[:1])) for _ in range(count)]
 
 
+def flat(tensors):
+    return torch.cat([each.flatten() for each in tensors])
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", MODELS)
 def test_training_matches_eager(name, way, underneath):  # noqa: F811
@@ -40,11 +45,28 @@ def test_training_matches_eager(name, way, underneath):  # noqa: F811
     model, data = build(), batches(shape)
     with counting() as counts:
         found = train(model, way, data)
-    assert_same(found, train(model, "eager", data))
+    expected = train(model, "eager", data)
+    if name == "resnet":
+        # Some of its many ReLUs round to the other side of 0, as they do between PyTorch's own
+        # float32 and float64. The next test is free of that.
+        for ours, theirs in zip(found[0], expected[0], strict=True):
+            assert_same(ours[0], theirs[0], 1e-2)
+            assert (flat(ours[1:]) - flat(theirs[1:])).norm() < 0.05 * flat(theirs[1:]).norm()
+    else:
+        assert_same(found, expected)
     report = thalweg.torch.report()
     assert not report.fallbacks and not counts["fallbacks"]
     assert report.compiles.total() == (2 if way == "compile" else 1)
     assert bool(counts["downloads"]) == (underneath == "opencl")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_resnet_matches_to_the_last_digits_in_float64(way, underneath):  # noqa: F811
+    if underneath == "opencl" and not IS_THOROUGH:
+        pytest.skip("`make torch-conformance` runs it.")
+    build, shape = MODELS["resnet"]
+    model, data = build().double(), [(x.double(), y) for x, y in batches(shape)]
+    assert_same(train(model, way, data), train(model, "eager", data), 1e-9)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -72,4 +94,25 @@ def test_optimizers_on_the_lazy_device(optimizer):
     model, data = nn.Sequential(nn.Flatten(), nn.Linear(6, 10)), batches((8, 2, 3))
     make = getattr(torch.optim, optimizer)
     assert_same(train(model, "lazy", data, make), train(model, "eager", data, make))
+    assert not thalweg.torch.report().fallbacks
+
+
+class Encoding(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options)
+
+    def forward(self, x):
+        padding = x[..., 0] > x[:, :1, 0]
+        y = self.layer(self.layer(x), src_key_padding_mask=padding)
+        return self.layer.self_attn(y, y, y, key_padding_mask=padding)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+@torch.no_grad()
+def test_pytorchs_fused_encoder_needs_no_fallback(options, way):
+    model, x = Encoding(**options).eval(), torch.randn(3, 5, 8)
+    _, forward, device = prepared(model, way)
+    assert_same(forward(x.to(device)), model(x))
     assert not thalweg.torch.report().fallbacks

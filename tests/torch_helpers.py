@@ -10,16 +10,18 @@ from torch.nn import functional
 
 import thalweg
 import thalweg.torch
+from thalweg._torch.device.recording import queue
 
 WAYS = ["compile", "lazy"]
 
 
 @pytest.fixture(autouse=True)
-def fresh_start():
+def fresh_start(monkeypatch):
     torch.compiler.reset()
     torch.manual_seed(0)
     thalweg.torch.sync()
     thalweg.torch.report(clear=True)
+    monkeypatch.setattr(queue, "_runner", type(queue._runner)())
 
 
 @pytest.fixture(params=["cpu", "opencl"])

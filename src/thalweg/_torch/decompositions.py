@@ -9,19 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thalweg._torch import private, whole
-from thalweg._torch.crossing import dense_order, inverse, traced_order
+from thalweg._torch import encoders, private, whole
+from thalweg._torch.crossing import inverse, traced_order
 from thalweg._torch.lowering.table import rule_for
 
 aten = torch.ops.aten
 
 # PyTorch counts these as core ops, or leaves them to each back end, but can decompose them.
-_EXTRAS = """_adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional
-_native_batch_norm_legit _upsample_nearest_exact1d _upsample_nearest_exact2d
-_upsample_nearest_exact3d adaptive_max_pool2d addmv as_strided_scatter batch_norm_backward
-bucketize.Tensor diagonal_scatter dist grid_sampler_2d isneginf isposinf log_sigmoid_forward
-round.decimals upsample_bicubic2d upsample_bilinear2d upsample_linear1d
-upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d vdot"""
+_EXTRAS = """_batch_norm_no_update _batch_norm_with_update_functional _upsample_nearest_exact1d
+_upsample_nearest_exact2d _upsample_nearest_exact3d adaptive_max_pool2d addmv batch_norm_backward
+bucketize.Tensor dist grid_sampler_2d narrow_copy permute_copy upsample_bicubic2d
+upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+upsample_trilinear3d vdot view_copy"""
 
 
 def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
@@ -55,19 +54,32 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *re
     return tuple(results)
 
 
-def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any = None) -> Any:
-    """A graph has no storage, so this can be done only for a view that stays inside `x`."""
-    numbers = [*x.shape, *x.stride(), x.storage_offset(), *shape, *strides, offset or 0]
-    if not all(isinstance(number, int) for number in numbers) or x.storage_offset():
-        return NotImplemented
-    order = dense_order(x.shape, x.stride())
+def _places(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any) -> Tensor | None:
+    """A graph has no storage, so this can be found only for a view that stays inside `x`."""
     last = (offset or 0) + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-    if order is None or last >= x.numel():
-        return NotImplemented
+    if x.storage_offset() or not x.permute(traced_order(x)).is_contiguous() or last >= x.numel():
+        return None
     places = torch.full((), offset or 0, dtype=torch.int64, device=x.device)
     for length, stride in zip(shape, strides, strict=True):
         places = places[..., None] + torch.arange(length, device=x.device) * stride
-    return x.permute(order).reshape(-1).index_select(0, places.reshape(-1)).reshape(shape)
+    return places
+
+
+def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any = None) -> Any:
+    places = _places(x, shape, strides, offset)
+    if places is None:
+        return NotImplemented
+    return x.permute(traced_order(x)).reshape(-1).index_select(0, places.reshape(-1)).view(shape)
+
+
+def _as_strided_scatter(
+    x: Tensor, part: Tensor, shape: Any, strides: Any, offset: Any = None
+) -> Any:
+    places, order = _places(x, shape, strides, offset), traced_order(x)
+    if places is None:
+        return NotImplemented
+    flat = x.permute(order).reshape(-1).index_put([places], part)
+    return flat.view(x.permute(order).shape).permute(inverse(order))
 
 
 @cache
@@ -77,6 +89,8 @@ def decompositions() -> dict[private.Op, Callable[..., Any]]:
     kept = {op: f for op, f in found.items() if rule_for(op) is None and not is_random(op)}
     return kept | {
         aten.native_dropout.default: _dropout,
+        aten._native_multi_head_attention.default: encoders.attention,
+        aten._transformer_encoder_layer_fwd.default: encoders.layer,
         aten.native_batch_norm.default: _batch_norm,
         aten._native_batch_norm_legit.default: _batch_norm,
     }
@@ -85,6 +99,7 @@ def decompositions() -> dict[private.Op, Callable[..., Any]]:
 def graph_decompositions() -> dict[private.Op, Callable[..., Any]]:
     return decompositions() | {
         aten.as_strided.default: _as_strided,
+        aten.as_strided_scatter.default: _as_strided_scatter,
         aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
     }
 

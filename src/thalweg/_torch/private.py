@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -93,6 +94,19 @@ def repoint(
     offset: int,
 ) -> None:
     _SET._op_dk(_CPU, tensor, storage, offset, shape, strides)
+
+
+@contextmanager
+def without_elements() -> Iterator[None]:
+    """Ops work out only their results' dtypes, shapes and strides. One that fails is not logged."""
+    from torch._subclasses import fake_tensor
+
+    was_silent, fake_tensor.log.disabled = fake_tensor.log.disabled, True
+    try:
+        with fake_tensor.FakeTensorMode():
+            yield
+    finally:
+        fake_tensor.log.disabled = was_silent
 
 
 def mark_unwritten(tensor: torch.Tensor) -> None:

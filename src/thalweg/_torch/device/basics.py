@@ -89,6 +89,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "resize_": _resize,
     "set_": _forget,
     "_local_scalar_dense": lambda x: _seen_from_cpu(x).item(),
+    # The device has no nested tensors, and this answer keeps `nn.TransformerEncoder` from them.
+    "_nested_tensor_from_mask_left_aligned": lambda x, mask: False,
     "record_stream": lambda x, stream: None,
     **{name: private.cpu_kernel(private.aten_op(name)) for name in _REARRANGING.split()},
 }

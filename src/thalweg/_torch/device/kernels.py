@@ -37,8 +37,8 @@ def pure_twin(op: private.Op) -> private.Op | None:
         return op
     name = op.name().removeprefix("aten::").partition(".")[0]
     has_out = any(each.is_out for each in private.schema(op).arguments)
-    packet = getattr(torch.ops.aten, name.removesuffix("_"), None)
-    if packet is None or not (has_out or name.endswith("_")):
+    packet = op.namespace == "aten" and getattr(torch.ops.aten, name.removesuffix("_"), None)
+    if not packet or not (has_out or name.endswith("_")):
         return None
     twins = (getattr(packet, overload) for overload in packet.overloads())
     found = (x for x in twins if not private.schema(x).is_mutable and _inputs(x) == _inputs(op))

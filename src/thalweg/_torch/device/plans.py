@@ -15,7 +15,7 @@ from thalweg._core.tensor import EagerTensor, Tensor, dims
 from thalweg._ops.casting import cast
 from thalweg._runtime.lazy.family import Sized
 from thalweg._torch import private
-from thalweg._torch.crossing import DTYPES, array_of, scalar_dtype
+from thalweg._torch.crossing import DTYPES, array_of, dense_order, scalar_dtype
 from thalweg._torch.device.recording import queue
 from thalweg._torch.device.storage import NAME, Cell, cell_of, dense_tensor
 from thalweg._torch.device.views import Layout, Varying, View, Whole, view_of
@@ -91,13 +91,19 @@ _SCALAR_TYPES = frozenset({"Tensor", "number", "Optional[number]"})
 
 def _blank(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
-    return torch.device("meta") if isinstance(value, torch.device) else value
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
+    return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
 def _dense(result: torch.Tensor) -> Layout:
     """The layout of a fresh tensor that is as much like `result` as it can be."""
-    return Layout.of(torch.empty_like(result))
+    layout = Layout.of(result)
+    is_dense = not layout.offset and dense_order(layout.shape, layout.strides) is not None
+    return (
+        layout
+        if is_dense
+        else Layout.of(torch.empty(layout.shape, dtype=layout.dtype, device="meta"))
+    )
 
 
 def _tensor(layout: Layout, value: Tensor) -> torch.Tensor:
@@ -118,9 +124,11 @@ class Plan:
         self, op: private.Op, rule: Rule, args: Sequence[Any], kwargs: Any, *, is_in_place: bool
     ) -> None:
         self._op, self._is_in_place = op, is_in_place
-        blanks = private.map_leaves(_blank, (args, kwargs))
         try:
-            returned = op(*blanks[0], **blanks[1])
+            # The results then have the strides that they would on the CPU.
+            with private.without_elements():
+                blanks = private.map_leaves(_blank, (args, kwargs))
+                returned = op(*blanks[0], **blanks[1])
         except Exception as error:
             raise Unsupported(f"PyTorch cannot tell the shape of its result: {error}") from None
         types = types_of(in_order(op, *blanks), returned)

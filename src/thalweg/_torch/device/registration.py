@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from thalweg._torch import private, whole
-from thalweg._torch.device import basics, layers, masks
-from thalweg._torch.device.fallback import fall_back
+from thalweg._torch import private
+from thalweg._torch.device import autocast, basics, layers, masks
 from thalweg._torch.device.kernels import kernel_of
 from thalweg._torch.device.recording import sync
 from thalweg._torch.device.storage import NAME, Cell, flat_layout, new_storage, over
 from thalweg._torch.lowering.table import RULES
 
 _KEY = "PrivateUse1"
+# These have rules for graphs, but on the device they only lay out a storage.
+_LEFT_ALONE = ("_unsafe_view", "empty_permuted", "new_empty_strided", "_efficientzerotensor")
 
 
 class _Module:
@@ -54,6 +55,21 @@ def _loaded(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorag
     return new_storage(cell, storage.nbytes())
 
 
+@torch.compiler.disable
+def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo would try to compile any Python that runs under a compiled function."""
+    return partial(_call, function)
+
+
+def _after_step(*_: Any) -> None:
+    """A step ends a graph, so that every step is the same graph although nothing is read."""
+    _call(sync)
+
+
 def _kernel_for(name: str) -> Callable[..., Any] | None:
     """None for an op that PyTorch makes of others, on any device."""
     has_own = private.has_kernel(name, "CPU")
@@ -61,11 +77,7 @@ def _kernel_for(name: str) -> Callable[..., Any] | None:
     has_rule = f"{packet.removesuffix('_')}{dot}{overload}" in RULES
     if not (has_own or has_rule) or (op := private.aten_op(name)) is None:
         return None
-    if (
-        op.is_view
-        or torch.Tag.inplace_view in op.tags
-        or name in ("_unsafe_view", "empty_permuted")
-    ):
+    if op.is_view or torch.Tag.inplace_view in op.tags or name in _LEFT_ALONE:
         return private.cpu_kernel(op) if has_own else None
     is_composite = private.has_kernel(name, "CompositeImplicitAutograd")
     return kernel_of(op) if has_own or not is_composite else None
@@ -79,13 +91,15 @@ def register() -> list[torch.library.Library]:
     kernels = {name: _kernel_for(name) for name in private.aten_names()}
     for name, kernel in (kernels | basics.KERNELS | masks.KERNELS | layers.KERNELS).items():
         if kernel is not None:
-            aten.impl(name, kernel, _KEY)
+            aten.impl(name, _untraced(kernel), _KEY)
     for name, kernel in layers.KERNELS.items():
-        aten.impl(name, kernel, f"Autograd{_KEY}")
-    for op in (whole.ops.recurrence.default, whole.ops.recurrence_backward.default):
-        whole.library.impl(op, kernel_of(op), _KEY)
-    others.fallback(lambda op, *args, **kwargs: fall_back(op, "it has no rule", args, kwargs), _KEY)
+        aten.impl(name, _untraced(kernel), f"Autograd{_KEY}")
+    for name, kernel in autocast.KERNELS.items():
+        aten.impl(name, _untraced(kernel), f"Autocast{_KEY}")
+    others.fallback(torch.library.fallthrough_kernel, f"Autocast{_KEY}")
+    # PyTorch now asks this device to pin memory, as for a `DataLoader`. Any memory will do.
+    aten.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
+    others.fallback(_untraced(lambda op, *args, **kwargs: kernel_of(op)(*args, **kwargs)), _KEY)
     torch.serialization.register_package(0, lambda storage: None, _loaded)
-    # A step ends a graph, so that every step is the same graph although nothing is read.
-    register_optimizer_step_post_hook(lambda *_: sync())
+    register_optimizer_step_post_hook(_after_step)
     return [aten, others]

@@ -155,6 +155,8 @@ def blank(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> t
 
 def uploaded(data: torch.Tensor) -> torch.Tensor:
     """A copy of a CPU tensor."""
+    if data.is_nested or data.layout is not torch.strided:
+        raise TypeError(f"The {NAME} device cannot hold sparse or nested tensors.")
     copy = data.resolve_conj().resolve_neg().clone()
     tensor = blank(copy.dtype, copy.shape, copy.stride())
     cell_of(tensor).take(copy)

@@ -11,8 +11,11 @@ from torch.fx import GraphModule
 
 from thalweg._torch import private, whole
 from thalweg._torch.decompositions import graph_decompositions
+from thalweg._torch.graphs.aliases import ON_STORAGE, with_base
 from thalweg._torch.graphs.program import program
 from thalweg._torch.graphs.stage import ANY_ORDER
+
+_VISIBLE = "thalweg_visible"
 
 private.trace_recurrent_layers()
 
@@ -31,22 +34,26 @@ def _partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphMo
     """What is saved for the backward pass stays as the kernels wrote it."""
     forward, backward = private.partition(joint, inputs, **options)
     results, count = forward.graph.output_node().args[0], options["num_fwd_outputs"]
-    for node in set(results[count:]) - set(results[:count]):
-        node.meta[ANY_ORDER] = True
+    forward.graph.output_node().meta[_VISIBLE] = count
+    if not any(node.target in ON_STORAGE for node in backward.graph.nodes):
+        for node in set(results[count:]).difference(*map(with_base, results[:count])):
+            node.meta[ANY_ORDER] = True
     return forward, backward
 
 
 def _inference(module: GraphModule, inputs: Sequence[Any]) -> Any:
-    return program(module, private.lasting_inputs(), "an inference graph")
+    count = len(module.graph.output_node().args[0])
+    return program(module, "an inference graph", visible=count, lasting=private.lasting_inputs())
 
 
 def _forward(is_trained: Sequence[bool], module: GraphModule, inputs: Sequence[Any]) -> Any:
     frozen = [at for at in private.lasting_inputs() if at < len(is_trained) and not is_trained[at]]
-    return program(module, frozen, "a forward graph")
+    count = module.graph.output_node().meta[_VISIBLE]
+    return program(module, "a forward graph", visible=count, lasting=frozen)
 
 
 def _backward(module: GraphModule, inputs: Sequence[Any]) -> Any:
-    return program(module, (), "a backward graph")
+    return program(module, "a backward graph")
 
 
 def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from thalweg._torch import private, report
 from thalweg._torch.decompositions import is_random
+from thalweg._torch.graphs.aliases import ON_STORAGE, set_results_apart, views_behind
 from thalweg._torch.graphs.stage import Stage
 from thalweg._torch.graphs.translation import (
     ON_SHAPES,
@@ -24,7 +25,6 @@ from thalweg._torch.graphs.translation import (
 
 aten = torch.ops.aten
 Values = dict[Node, Any]
-_ON_STORAGE = (aten.as_strided.default, aten.as_strided_scatter.default)
 _BLANKS = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 # It checks what tracing has already made sure of.
 IDLE = aten._assert_tensor_metadata.default
@@ -39,19 +39,10 @@ def _is_fallback(node: Node) -> bool:
     )
 
 
-def _views_behind(node: Node) -> list[Node]:
-    """The node, and so on back to the one that owns the storage, with all parts of any split."""
-    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
-    if not getattr(maker.target, "is_view", False):
-        return []
-    parts = [] if maker is node else list(maker.users)
-    return [maker, *parts, *_views_behind(maker.all_input_nodes[0])]
-
-
-def _left_to_pytorch(nodes: Sequence[Node]) -> dict[Node, str | None]:
+def _left_to_pytorch(nodes: Sequence[Node], views: Collection[Node]) -> dict[Node, str | None]:
     """Each such node, with the reason if it counts as a fallback."""
-    left: dict[Node, str | None] = {}
-    for node in nodes:
+    left: dict[Node, str | None] = dict.fromkeys(views)
+    for node in (each for each in nodes if each not in views):
         follows = node.target is operator.getitem or node.target in ON_SHAPES or is_arithmetic(node)
         if follows:
             if all(source in left for source in node.all_input_nodes):
@@ -64,9 +55,8 @@ def _left_to_pytorch(nodes: Sequence[Node]) -> dict[Node, str | None]:
             left[node] = None
         elif reason := refusal(node):
             left[node] = reason if _is_fallback(node) else None
-            if node.target in _ON_STORAGE:
-                # The op may reach outside of its input, into what that is a view of.
-                left |= dict.fromkeys(_views_behind(node.all_input_nodes[0]))
+            if node.target in ON_STORAGE:
+                left = dict.fromkeys(views_behind(node.all_input_nodes[0])) | left
     return left
 
 
@@ -123,13 +113,19 @@ def _in_stage(stage: Stage, values: Values) -> None:
 
 
 def program(
-    module: GraphModule, lasting: Collection[int], title: str
+    module: GraphModule, title: str, *, visible: int = 0, lasting: Collection[int] = ()
 ) -> Callable[[list[Any]], Any]:
-    """A function that does what `module` does. `lasting` are the places of its weights."""
+    """A function that does what `module` does.
+
+    Args:
+        visible: How many of its results go to the user, who may rely on what they are views of.
+        lasting: The places of its weights.
+    """
+    views = set(set_results_apart(module.graph, visible))
     *nodes, output = (node for node in module.graph.nodes if node.target is not IDLE)
     parameters = [node for node in nodes if node.op == "placeholder"]
     weights = {parameters[at] for at in lasting} | {n for n in nodes if n.op == "get_attr"}
-    left = _left_to_pytorch(nodes)
+    left = _left_to_pytorch(nodes, views)
     rounds, members = _rounds(nodes, left), defaultdict(list)
     for node in nodes:
         if node.op != "placeholder":

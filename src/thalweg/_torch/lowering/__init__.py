@@ -8,6 +8,7 @@ from thalweg._torch.lowering import (  # noqa: F401
     indexing,
     movement,
     normalisation,
+    padding,
     pooling,
     products,
     recurrent,

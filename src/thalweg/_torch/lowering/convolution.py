@@ -11,7 +11,7 @@ from thalweg._core.dtypes import int32
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, rank
 from thalweg._ops.casting import widen
-from thalweg._torch.lowering.movement import padded
+from thalweg._torch.lowering.padding import padded
 from thalweg._torch.lowering.shapes import (
     Size,
     channels_first,

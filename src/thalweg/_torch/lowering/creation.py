@@ -26,8 +26,9 @@ def full_like(x: Tensor, value: Any, dtype: DType | None = None) -> Tensor:
 
 
 lowers("scalar_tensor")(as_tensor)
-lowers("zeros empty.memory_format")(lambda shape, dtype: full(shape, 0, dtype))
+lowers("zeros empty.memory_format _efficientzerotensor")(lambda shape, dtype: full(shape, 0, dtype))
 lowers("empty_strided empty_permuted")(lambda shape, layout, dtype: full(shape, 0, dtype))
+lowers("new_empty_strided")(lambda x, shape, strides, dtype: full(shape, 0, dtype))
 lowers("zeros_like zero")(lambda x, dtype=None: full_like(x, 0, dtype))
 lowers("ones_like")(lambda x, dtype: full_like(x, 1, dtype))
 lowers("ones")(lambda shape, dtype: full(shape, 1, dtype))

@@ -111,6 +111,12 @@ def _power(x: Any, y: Any) -> Tensor:
     return found[0](x) if found else raw.Pow(x, y)
 
 
+def _has_sign(x: Tensor) -> Tensor:
+    return (
+        raw.Bitcast(x, type=dtypes.integer_type(x.dtype.size)) < 0 if x.dtype.is_floating else x < 0
+    )
+
+
 def _clamp(x: Any, low: Any = None, high: Any = None) -> Tensor:
     x = x if low is None else raw.Maximum(x, low)
     return x if high is None else raw.Minimum(x, high)
@@ -157,10 +163,14 @@ _formulas(
         "sub.Tensor sub.Scalar": lambda x, y, alpha: x - scaled(y, alpha),
         "rsub.Tensor rsub.Scalar": lambda x, y, alpha: y - scaled(x, alpha),
         "mul.Tensor mul.Scalar": scaled,
-        "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode": _divide,
+        "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor": _divide,
+        "fmax": lambda x, y: where((x > y) | raw.NotEqual(y, y), x, y),
+        "fmin": lambda x, y: where((x < y) | raw.NotEqual(y, y), x, y),
+        "copysign.Tensor copysign.Scalar": lambda x, y: where(_has_sign(y), -abs(x), abs(x)),
         "fmod.Tensor fmod.Scalar": _op("TruncateMod"),
         "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": _op("FloorMod"),
         "pow.Tensor_Tensor pow.Scalar": _power,
+        "prims::fma": lambda x, y, z: x * y + z,
         "addcmul": lambda x, y, z, factor: x + scaled(y, factor) * z,
         "addcdiv": lambda x, y, z, factor: x + scaled(y, factor) / z,
         "lerp.Scalar lerp.Tensor": _lerp,
@@ -207,6 +217,7 @@ _formulas(
     {
         "where.self": _choose,
         "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, y, t: _choose(mask, y, x, t),
+        "signbit": lambda x, dtype: _has_sign(cast(x, _computed_in(x.dtype))),
         "isnan": _is_of_kind(raw.IsNan),
         "isinf": _is_of_kind(raw.IsInf),
         "_to_copy prims::convert_element_type": lambda x, dtype, _: cast(x, dtype),

@@ -1,4 +1,4 @@
-"""Ops that rearrange, cut, join and pad."""
+"""Ops that rearrange, cut and join."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, rank
 from thalweg._ops.casting import cast
 from thalweg._ops.operators import slice_arguments
+from thalweg._torch.crossing import inverse
 from thalweg._torch.lowering.shapes import (
     Size,
     as_tensor,
-    at_least,
     broadcast,
     channels_first,
     channels_last,
@@ -108,14 +108,28 @@ def split(x: Tensor, lengths: Sequence[Size], axis: int) -> list[Tensor]:
     return [narrowed(x, axis % rank(x), *span) for span in zip(starts, lengths, strict=False)]
 
 
-@lowers("diagonal")
-def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
-    pair = [first % rank(x), second % rank(x)]
-    matrices = transposed(x, [axis for axis in range(rank(x)) if axis not in pair] + pair)
-    *batch, rows, columns = map(fixed, sizes(matrices))
-    count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+def _diagonal_places(x: Tensor, offset: int, *axes: int) -> tuple[list[int], Tensor, Tensor]:
+    """An order with the two axes last, `x` in it with those two as one, and places along that."""
+    pair = [axis % rank(x) for axis in axes]
+    order = [axis for axis in range(rank(x)) if axis not in pair] + pair
+    *batch, rows, columns = (size(x, axis) for axis in order)
+    count = max(min(fixed(rows) + min(offset, 0), fixed(columns) - max(offset, 0)), 0)
     places = counting(count) * (columns + 1) + max(offset, -offset * columns)
-    return raw.GatherV2(reshaped(matrices, [*batch, rows * columns]), places, len(batch))
+    return order, reshaped(transposed(x, order), [*batch, rows * columns]), places
+
+
+@lowers("diagonal")
+def diagonal(x: Tensor, *which: int) -> Tensor:
+    _, flat, places = _diagonal_places(x, *which)
+    return raw.GatherV2(flat, places, -1)
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(x: Tensor, part: Tensor, *which: int) -> Tensor:
+    order, flat, places = _diagonal_places(x, *which)
+    rows, updates = moved(flat, -1, 0), moved(cast(part, x.dtype), -1, 0)
+    flat = moved(raw.TensorScatterUpdate(rows, raw.ExpandDims(places, 1), updates), 0, -1)
+    return transposed(reshaped(flat, [size(x, axis) for axis in order]), inverse(order))
 
 
 @lowers("unfold")
@@ -138,33 +152,6 @@ def concatenate(types: Types, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return raw.ConcatV2(parts, axis)
     last_axis = (0, count - 1, *range(1, count - 1))[axis]
     return channels_first(raw.ConcatV2(list(map(channels_last, parts)), last_axis))
-
-
-def padded(x: Tensor, pairs: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
-    """There is a pair of amounts for each axis. A negative amount cuts."""
-    if all(is_exactly(amount, 0) for pair in pairs for amount in pair):
-        return x
-    added = [[at_least(amount, 0) for amount in pair] for pair in pairs]
-    x = raw.PadV2(x, added, as_tensor(value, x.dtype))
-    for axis, pair in enumerate(pairs):
-        low, high = (at_least(-amount, 0) for amount in pair)
-        if not (is_exactly(low, 0) and is_exactly(high, 0)):
-            x = narrowed(x, axis, low, size(x, axis) - low - high)
-    return x
-
-
-def _pairs(x: Tensor, amounts: Sequence[Size]) -> list[Sequence[Size]]:
-    """PyTorch lists them from the last axis, and may stop early."""
-    given = [amounts[at : at + 2] for at in range(0, len(amounts), 2)]
-    return [*[(0, 0)] * (rank(x) - len(given)), *reversed(given)]
-
-
-@lowers("constant_pad_nd")
-def pad_with_constant(x: Tensor, amounts: Sequence[Size], value: Any) -> Tensor:
-    if not is_image(x):
-        return padded(x, _pairs(x, amounts), value)
-    batch, channels, *space = _pairs(x, amounts)
-    return channels_first(padded(channels_last(x), [batch, *space, channels], value))
 
 
 def _triangle(x: Tensor, offset: Size, test: Any) -> Tensor:

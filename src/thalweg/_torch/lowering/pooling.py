@@ -14,7 +14,7 @@ from thalweg._core.tensor import Tensor, rank
 from thalweg._ops.casting import cast, widen
 from thalweg._torch.lowering.convolution import per_axis
 from thalweg._torch.lowering.indexing import gather
-from thalweg._torch.lowering.movement import padded
+from thalweg._torch.lowering.padding import padded
 from thalweg._torch.lowering.reductions import place_of_extreme
 from thalweg._torch.lowering.shapes import (
     Size,
@@ -154,6 +154,13 @@ def _define(count: int) -> None:
     lowers(f"max_pool{count}d_with_indices_backward")(partial(max_pool_gradient, count))
     lowers(f"avg_pool{count}d")(partial(average_pool, count))
     lowers(f"_adaptive_avg_pool{count}d")(partial(adaptive_average_pool, count))
+
+    @lowers(f"adaptive_max_pool{count}d_backward")
+    def gradient_at_maxima(g: Tensor, x: Tensor, found: Tensor) -> list[Tensor]:
+        def chosen(image: Tensor) -> Tensor:
+            return gather(_flattened(image, count), -1, _flattened(found, count))
+
+        return pullback(chosen, _flattened(g, count), x)
 
     @lowers(f"avg_pool{count}d_backward")
     def average_gradient(g: Tensor, x: Tensor, *settings: Any) -> list[Tensor]:
