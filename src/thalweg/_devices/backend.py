@@ -77,7 +77,7 @@ class OpenMp(NamedTuple):
 
     parallel: Callable[[int, int, int, int], None]
     thread_number: int
-    count: Callable[[], int]
+    threads: Callable[[], int]
 
 
 # While this is set, the CPU runs its programs on those threads.

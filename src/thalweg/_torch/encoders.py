@@ -52,7 +52,7 @@ def layer(x: Tensor, *arguments: Any) -> Tensor:
     mask, mask_kind = (*arguments[17:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        options = {"mask": mask, "gives_weights": False, "mask_kind": mask_kind}
+        options: dict[str, Any] = {"mask": mask, "gives_weights": False, "mask_kind": mask_kind}
         return attention(x, x, x, *of_attention, **options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:

@@ -138,7 +138,7 @@ class CpuDevice(HostBackend):
         openmp = backend.lent_threads.get()
         if openmp is None:
             return self.run(self.pool.address(), *arguments)
-        threads = min(openmp.count(), self.workers)
+        threads = min(openmp.threads(), self.workers)
         return team.run(openmp, threads, self.target, self.runtime, *arguments)
 
     def supports(self, dtype: DType) -> bool:

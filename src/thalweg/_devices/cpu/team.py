@@ -43,7 +43,7 @@ def run(openmp: OpenMp, threads: int, target: Target, runtime: Any, *arguments: 
     """As the `run` of `machine.py`. If fewer threads come, those that do take all the work."""
     state = (ctypes.c_int64 * (workers.QUEUES + threads * workers.QUEUE_WORDS))()
     state[workers.THREADS] = threads
-    state[_ARGUMENTS.start : _ARGUMENTS.stop] = arguments
+    state[_ARGUMENTS.start : _ARGUMENTS.stop] = [*arguments]
     member = _loaded(target, runtime["run"], runtime["work"], openmp.thread_number)["member"]
     openmp.parallel(member, ctypes.addressof(state), threads, 0)
     return state[_RESULT]

@@ -19,7 +19,7 @@ from thalweg._torch.lowering.table import RULES
 
 _KEY = "PrivateUse1"
 # These have rules for graphs, but on the device they only lay out a storage.
-_LEFT_ALONE = ("_unsafe_view", "empty_permuted", "new_empty_strided", "_efficientzerotensor")
+_LEFT_ALONE = ("_unsafe_view", "empty_permuted", "new_empty_strided")
 
 
 class _Module:
@@ -55,9 +55,7 @@ def _loaded(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorag
     return new_storage(cell, storage.nbytes())
 
 
-@torch.compiler.disable
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
+_call = torch.compiler.disable(lambda function, /, *args, **kwargs: function(*args, **kwargs))
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
