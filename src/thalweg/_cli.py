@@ -123,11 +123,36 @@ def _add_model_commands(commands: Any) -> None:
     )
     predict.add_argument("-o", "--output", metavar="FILE", help="write a .npz or .npy file")
     predict.set_defaults(action=_predict)
-    for command in (inspect, predict):
+    for command in (inspect, predict, _add_compile(commands)):
         command.add_argument("--signature", metavar="NAME", help="by default, serving_default")
         command.add_argument(
             "--tags", type=lambda text: text.split(","), help="those of one graph, with commas"
         )
+
+
+def _add_compile(commands: Any) -> Any:
+    build = commands.add_parser("compile", help="build a model as a static library and a C header")
+    build.add_argument("model", metavar="MODEL", help="a SavedModel's folder, or a frozen graph")
+    build.add_argument(
+        "inputs", metavar="INPUT", nargs="*", help="SHAPE or NAME=SHAPE, as in image=1,28,28,1"
+    )
+    build.add_argument(
+        "--target",
+        metavar="TRIPLE",
+        default="host",
+        help="host (the default), a triple such as aarch64-linux-gnu, or one of Android's ABIs",
+    )
+    build.add_argument("--name", required=True, help="starts the names of the files and symbols")
+    build.add_argument("--out", metavar="DIR", required=True, help="gets NAME.h and libNAME.a")
+    build.add_argument("--cpu", help="for x86-64 Linux, the instructions: avx512, avx2 or sse")
+    build.add_argument(
+        "--fetch",
+        metavar="TENSOR",
+        action="append",
+        help="an output of a frozen graph, which may be repeated. By default, its last nodes",
+    )
+    build.set_defaults(action=_compile)
+    return build
 
 
 def _is_writable(path: str) -> bool:
@@ -205,6 +230,18 @@ def _predict(arguments: argparse.Namespace) -> None:
         predict(arguments.model, arguments.inputs, *given)
 
 
+def _compile(arguments: argparse.Namespace) -> None:
+    from thalweg._aot.library import build
+    from thalweg._aot.targets import target_named
+    from thalweg._commands.compiling import call_of
+
+    with _without_traceback():
+        target = target_named(arguments.target, arguments.cpu)
+        given = arguments.signature, arguments.tags, arguments.fetch
+        trace, inputs = call_of(arguments.model, arguments.inputs, *given)
+        print(build(trace, inputs, target, arguments.name, arguments.out))
+
+
 def _launch(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
     from thalweg._commands.launch import Job, launch
 
@@ -231,5 +268,11 @@ def _conformance(parser: argparse.ArgumentParser, arguments: argparse.Namespace)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "inputs") or any(x.startswith("-") for x in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        # Before Python 3.12, argparse misses inputs that come after an option.
+        arguments.inputs += rest
     arguments.action(arguments)

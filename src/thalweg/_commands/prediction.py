@@ -79,21 +79,27 @@ def _write(arrays: Mapping[str, Array], path: str) -> None:
                     np.save(member, array)
 
 
-def predict(
-    model: str, inputs: Sequence[str], signature: str | None, tags: Any, output: str | None
-) -> None:
+def load_signature(model: str, signature: str | None, tags: Any) -> tuple[str, Any]:
+    """The signature's name and its function. By default, the only one or the usual one."""
     signatures = getattr(loading.load(model, tags, LoadOptions()), "signatures", {})
     key = signature or (next(iter(signatures)) if len(signatures) == 1 else DEFAULT_KEY)
     if key not in signatures:
         raise ValueError(f"{model} has no signature {key!r}. Its signatures: {list(signatures)}.")
-    specs = signatures[key].structured_input_signature[1]
+    return key, signatures[key]
+
+
+def predict(
+    model: str, inputs: Sequence[str], signature: str | None, tags: Any, output: str | None
+) -> None:
+    key, function = load_signature(model, signature, tags)
+    specs = function.structured_input_signature[1]
     arrays = {k: v for argument in inputs for k, v in _arrays(argument, list(specs)).items()}
     if len(specs) == 1 and list(arrays) == ["arr_0"]:
         arrays = dict(zip(specs, arrays.values(), strict=True))
     if arrays.keys() != specs.keys():
         raise ValueError(f"The signature {key!r} takes {sorted(specs)}, but got {sorted(arrays)}.")
     tensors = {name: _as_input(name, arrays[name], spec) for name, spec in specs.items()}
-    results = _as_arrays(signatures[key](**tensors))
+    results = _as_arrays(function(**tensors))
     if output is not None:
         _write(results, output)
     for name, array in results.items():

@@ -63,7 +63,7 @@ def _recipe(form: Form) -> Hashable:
     return tuple(lines)
 
 
-def _compute(form: Form, sources: Sequence[Array | Stowed]) -> Array:
+def compute(form: Form, sources: Sequence[Array | Stowed]) -> Array:
     plain = [x.restore() if isinstance(x, Stowed) else x for x in sources]
     values = dict(zip(map(id, form.sources), plain, strict=True))
     for step in form.steps:
@@ -147,7 +147,7 @@ class Forms:
                 counters["conversions"] += 1
                 changed.update(places)
                 with profiler.timed("host", "converting to the device's form"):
-                    array = copy(_compute(form, sources))
+                    array = copy(compute(form, sources))
                 each = _Made(array)
                 if len(places) == 1 and places[0] in spare:
                     _stow(spare[places[0]], form, each)

@@ -17,7 +17,7 @@ from thalweg._devices.backend import Backend, JumpCommand, LaunchCommand, Place,
 from thalweg._runtime.profiler import Activity
 
 
-class Layout:
+class Placement:
     """Region 0 is the arena, and each of the `external` buffers is a region after it."""
 
     def __init__(
@@ -25,7 +25,7 @@ class Layout:
         program: Program,
         external: Sequence[Buffer],
         sizes: dict[Symbol, int],
-        device: Backend,
+        workers: int,
         kernels: Mapping[Launch, Any],
     ) -> None:
         self._program, self._sizes, self._kernels = program, sizes, kernels
@@ -34,11 +34,10 @@ class Layout:
         for command in program.commands:
             if isinstance(command, Sweep):
                 needed = self._pack(command.lifetimes, backend.SCRATCH)
-                self.shapes[command.scratch] = (needed * device.workers,)
-        temporary = self._pack(program.lifetimes, 0)
+                self.shapes[command.scratch] = (needed * workers,)
+        self.temporary_bytes = self._pack(program.lifetimes, 0)
         self.places |= {b: Place(at, 0, self._length(b)) for at, b in enumerate(external, 1)}
-        self.executable = device.link(list(map(self._bound, program.commands)))
-        self.arena_size = temporary + self.executable.workspace
+        self.commands = list(map(self._bound, program.commands))
 
     def _length(self, buffer: Buffer) -> int:
         if buffer not in self.shapes:
@@ -67,6 +66,22 @@ class Layout:
         places = tuple(self.places[buffer] for buffer in launch.buffers)
         sizes = tuple(None if n == number else evaluate(n, self._sizes) for n in launch.sizes)
         return LaunchCommand(self._kernels[launch], places, sizes, launch.grows is not None)
+
+
+class Layout(Placement):
+    """A placement that a device has linked."""
+
+    def __init__(
+        self,
+        program: Program,
+        external: Sequence[Buffer],
+        sizes: dict[Symbol, int],
+        device: Backend,
+        kernels: Mapping[Launch, Any],
+    ) -> None:
+        super().__init__(program, external, sizes, device.workers, kernels)
+        self.executable = device.link(self.commands)
+        self.arena_size = self.temporary_bytes + self.executable.workspace
 
     @cached_property
     def activities(self) -> list[Activity | None]:

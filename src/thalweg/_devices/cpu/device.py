@@ -25,6 +25,7 @@ from thalweg._devices.backend import (
 )
 from thalweg._devices.cpu import jit, machine
 from thalweg._devices.cpu.emit import emit
+from thalweg._devices.cpu.points import ALL_TASKS
 from thalweg._devices.cpu.pool import Pool
 from thalweg._devices.cpu.product_plan import panel_shape
 from thalweg._devices.cpu.target import Target, host_target
@@ -32,7 +33,6 @@ from thalweg._devices.cpu.target import Target, host_target
 _LOADED_KERNELS = 4096
 # A kernel that does less than this is over before optimising it could be repaid.
 _WORTH_OPTIMISING = 300
-_ALL_TASKS = 2**60
 
 Pairs = list[tuple[int, int]]
 
@@ -85,7 +85,7 @@ class _NativeProgram:
             return self._encoded_sweep(command)
         kernel, places, sizes, _ = command
         values = {symbol: size or 0 for symbol, size in zip(kernel.sizes, sizes, strict=True)}
-        tasks = _ALL_TASKS if None in sizes else evaluate(kernel.tasks, values)
+        tasks = ALL_TASKS if None in sizes else evaluate(kernel.tasks, values)
         work = min(evaluate(kernel.work, values), 2**50)
         pairs = [*map(_pair, places), *map(_number, sizes)]
         return [machine.LAUNCH, kernel.library["kernel"], tasks, work], pairs

@@ -58,14 +58,18 @@ def assembly(source: str, target: Target) -> str:
         return str(_machine(target).emit_assembly(_prepared(source, target)))
 
 
+def compiled(source: str, target: Target, optimise: bool = True) -> bytes:
+    with _lock:
+        return _machine(target, optimise).emit_object(_prepared(source, target, optimise))
+
+
 def object_code(source: str, target: Target, optimise: bool) -> bytes:
     recipe = f"{llvm.llvm_version_info} {optimise and _PASSES} {target}\n{source}"
     key = hashlib.sha256(recipe.encode()).hexdigest()
     code = disk_cache.read(key)
     counters["kernels_built" if code is None else "kernels_from_disk"] += 1
     if code is None:
-        with _lock:
-            code = _machine(target, optimise).emit_object(_prepared(source, target, optimise))
+        code = compiled(source, target, optimise)
         disk_cache.write(key, code)
     return code
 

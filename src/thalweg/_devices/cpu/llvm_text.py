@@ -113,7 +113,7 @@ def _mangled(value: Value) -> str:
     return f"v{value.lanes}{scalar}" if value.lanes else scalar
 
 
-def _alignment(scalar: str) -> int:
+def size_of(scalar: str) -> int:
     bits = _FLOAT_NAMES.get(scalar, "i64" if scalar == "ptr" else scalar)[1:]
     return max(int(bits) // 8, 1)
 
@@ -139,14 +139,15 @@ class Function:
         self.name = name
         self.arguments = [Value(self, f"%arg{at}", kind) for at, kind in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
-        self._header = f"define {returns} @{name}({', '.join(map(str, self.arguments))})"
+        self._header = f"{returns} @{name}({', '.join(map(str, self.arguments))})"
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
-    def definition(self) -> str:
+    def definition(self, *, is_private: bool = False) -> str:
+        start = f"define {'internal ' if is_private else ''}{self._header}"
         attributes = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
-        return "\n".join([f"{self._header} {attributes} {{", *self._allocations, *self._lines, "}"])
+        return "\n".join([f"{start} {attributes} {{", *self._allocations, *self._lines, "}"])
 
     def _name(self, prefix: str) -> str:
         self._count += 1
@@ -253,7 +254,7 @@ class Function:
     def load(self, address: Value, scalar: str, lanes: int = 0, mask: Value | None = None) -> Value:
         """Consecutive elements, or one from each of a vector of addresses. Masked lanes are 0."""
         if mask is None and not address.lanes:
-            instruction = f"load {type_name(scalar, lanes)}, {address}, align {_alignment(scalar)}"
+            instruction = f"load {type_name(scalar, lanes)}, {address}, align {size_of(scalar)}"
             return self.assign(instruction, scalar, lanes)
         zeros = self.constant(0, scalar, lanes)
         if not lanes:
@@ -268,7 +269,7 @@ class Function:
 
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
         if mask is None and not address.lanes:
-            self.do(f"store {value}, {address}, align {_alignment(value.scalar)}")
+            self.do(f"store {value}, {address}, align {size_of(value.scalar)}")
         elif mask is not None and not mask.lanes:
             with self.when(mask):
                 self.store(address, value)
@@ -290,7 +291,7 @@ class Function:
             if mask is None
             else self.splat(mask, value.lanes)
         )
-        return self.constant(_alignment(value.scalar), "i32"), active
+        return self.constant(size_of(value.scalar), "i32"), active
 
     def prefetch(self, address: Value) -> None:
         """A hint to fetch into the second-level cache. Any address is allowed, and none is read."""
@@ -353,6 +354,10 @@ class Function:
             counter.set(self.binary("add nsw", index, step))
 
 
-def module(*functions: Function) -> str:
-    declarations = {name: text for f in functions for name, text in f.declarations.items()}
-    return "\n".join([*(f.definition() for f in functions), *declarations.values(), ""])
+def module(*functions: Function, private: Sequence[Function] = ()) -> str:
+    """No other object sees the `private` functions."""
+    definitions = {f.name: f.definition() for f in functions}
+    definitions |= {f.name: f.definition(is_private=True) for f in private}
+    called = {name: text for f in (*functions, *private) for name, text in f.declarations.items()}
+    declarations = [text for name, text in called.items() if name not in definitions]
+    return "\n".join([*definitions.values(), *declarations, ""])

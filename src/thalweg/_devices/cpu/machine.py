@@ -13,7 +13,7 @@ from thalweg._devices.cpu import workers
 from thalweg._devices.cpu.llvm_text import Function, Value, Variable, module
 from thalweg._devices.cpu.points import KERNEL_PARAMETERS
 from thalweg._devices.cpu.target import Target
-from thalweg._devices.cpu.workers import PoolFunction, launch
+from thalweg._devices.cpu.workers import PoolFunction, flushing_subnormals, launch
 
 # The words of a command. Its arguments are pairs of a region and an offset.
 KIND, ADDRESS, TASKS, WORK, ARGUMENTS, ARGUMENT_COUNT = range(6)
@@ -57,7 +57,7 @@ def _runner(target: Target) -> Function:
         data = f.offset(f.read(arrays, number, "ptr"), "i8", _ARRAY_DATA)
         f.write(regions, number + FIRST_REGION, f.load(data, "i64"))
     at, outcome, work = Variable(start), Variable(f.constant(Outcome.DONE)), Variable(f.constant(0))
-    with f.flushing_subnormals(), f.repeat() as stay_if:
+    with flushing_subnormals(f, target), f.repeat() as stay_if:
         here = at.get()
         with f.when(log.convert("ptrtoint", "i64") > 0):
             is_full = _note_time(f, log, here)

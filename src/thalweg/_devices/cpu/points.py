@@ -15,24 +15,28 @@ from thalweg._devices.cpu.llvm_text import Function, Value, Variable
 
 LINE_BYTES = 64
 KERNEL_PARAMETERS = ("ptr", "i64", "i64", "i64")
+ALL_TASKS = 2**60
 
 
 class KernelFunction(Function):
     """`i32 kernel(arguments, first, last, thread)`: runs some tasks, and says if it failed.
 
-    The arguments are the buffers' addresses, then the sizes.
+    The arguments are the buffers' addresses, then the sizes. Each has 8 bytes, on any target.
     """
 
-    def __init__(self, code: PlainKernel) -> None:
-        super().__init__("kernel", "i32", KERNEL_PARAMETERS)
+    def __init__(self, code: PlainKernel, name: str = "kernel") -> None:
+        super().__init__(name, "i32", KERNEL_PARAMETERS)
         table, self._first, self._last, _ = self.arguments
-        self.buffers = [self.read(table, at, "ptr") for at in range(len(code.buffers))]
+        self.buffers = [self.address_at(at) for at in range(len(code.buffers))]
         sizes = {
             size: self.read(table, at) for at, size in enumerate(code.sizes, len(code.buffers))
         }
         self.origin = Point(self, sizes)
         self.has_failed = Variable(self.constant(False, "i1"))
         self.routines: dict[str, Function] = {}
+
+    def address_at(self, slot: int) -> Value:
+        return self.load(self.offset(self.arguments[0], "i64", slot), "ptr")
 
     def tasks(self, count: Size) -> AbstractContextManager[Value]:
         """A loop over this call's tasks. A caller that wants them all need not know their count."""

@@ -22,7 +22,7 @@ class Target(NamedTuple):
 
     @property
     def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+        return self.triple.startswith(("x86_64", "i686"))
 
 
 _X86 = "x86_64-unknown-linux-gnu"

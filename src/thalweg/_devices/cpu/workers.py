@@ -35,6 +35,20 @@ def launch(kernel: Value, arguments: Value, first: Any, last: Any, thread: Any) 
     return f.assign(f"call i32 {kernel.text}({arguments}, {numbers})", "i32").convert("zext", "i64")
 
 
+@contextmanager
+def flushing_subnormals(f: Function, target: Target) -> Iterator[None]:
+    """As in TensorFlow: on some processors a subnormal result costs a hundred cycles."""
+    if not target.is_x86:
+        yield
+        return
+    saved, changed = f.allocate("i32", 1), f.allocate("i32", 1)
+    f.call("llvm.x86.sse.stmxcsr", "void", saved)
+    f.store(changed, f.load(saved, "i32") | _FLUSH_TO_ZERO)
+    f.call("llvm.x86.sse.ldmxcsr", "void", changed)
+    yield
+    f.call("llvm.x86.sse.ldmxcsr", "void", saved)
+
+
 class PoolFunction(Function):
     """A function whose first argument is the pool's state."""
 
@@ -64,19 +78,6 @@ class PoolFunction(Function):
 
     def descriptor(self, word: int) -> Value:
         return self.read(self.pool, word).convert("trunc", "i32")
-
-    @contextmanager
-    def flushing_subnormals(self) -> Iterator[None]:
-        """As in TensorFlow: on some processors a subnormal result costs a hundred cycles."""
-        if not self.target.is_x86:
-            yield
-            return
-        saved, changed = self.allocate("i32", 1), self.allocate("i32", 1)
-        self.call("llvm.x86.sse.stmxcsr", "void", saved)
-        self.store(changed, self.load(saved, "i32") | _FLUSH_TO_ZERO)
-        self.call("llvm.x86.sse.ldmxcsr", "void", changed)
-        yield
-        self.call("llvm.x86.sse.ldmxcsr", "void", saved)
 
     def take_shares(self, thread: Value) -> None:
         """Runs shares of the posted job until none is left.
@@ -140,7 +141,7 @@ def worker(target: Target) -> Function:
     """`void work(ptr pool, i64 thread)`: never returns."""
     f = PoolFunction("work", "void", ["ptr", "i64"], target)
     thread, waits = f.arguments[1], Variable(f.constant(0))
-    with f.flushing_subnormals(), f.repeat():
+    with flushing_subnormals(f, target), f.repeat():
         with f.when(f.peek(thread * QUEUE_WORDS + QUEUES) > 0):
             f.take_shares(thread)
             waits.set(0)
