@@ -8,6 +8,7 @@ SHARED ?= ../shared
 GPU_PYTHON ?= .venv-gpu/bin/python
 
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
+.PHONY: aot-tools aot-conformance bench-aot
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
@@ -32,6 +33,9 @@ bench: .venv/.ready .venv-peer/.ready .venv-others/.ready
 bench-cluster: .venv/.tools .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python benchmarks/distributed.py $(PEER) $(OTHERS) $(ARGS)
 
+bench-aot: .venv/.ready
+	$(BIN)/python benchmarks/aot.py $(ARGS)
+
 bench-gpu: export PYTHONPATH := $(CURDIR)/src
 bench-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv-gpu/.ready)
 	$(GPU_PYTHON) -m thalweg conformance GPU --jobs $$(nproc)
@@ -43,6 +47,13 @@ gpu-tools: .venv/.gpu-tools
 
 gpu-compile: gpu-tools
 	$(BIN)/python tools/gpu_compile.py $(ARGS)
+
+# What stands in for a phone. Without these, `make test` skips the other targets' libraries.
+aot-tools:
+	tools/aot_packages.sh
+
+aot-conformance: aot-tools .venv/.tools
+	AOT_CASES=all REQUIRE_AOT_TOOLS=1 $(BIN)/pytest -q -n auto tests/test_aot_conformance.py $(ARGS)
 
 conformance: gpu-tools .venv/.cuda .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python tools/conformance.py $(SHARED) $(PEER) $(OTHERS) $(ARGS)

@@ -73,7 +73,9 @@ class Program:
 
     def calls(self, *argument_lists, guard_starts=False):
         """One result for each list. The state goes on from one call to the next."""
-        data = b"".join(b"+" + b"".join(np.asarray(x).tobytes() for x in xs) for xs in argument_lists)
+        data = b"".join(
+            b"+" + b"".join(np.asarray(x).tobytes() for x in xs) for xs in argument_lists
+        )
         stream = io.BytesIO(tool(*self._command, *["starts"] * guard_starts, data=data))
         results = []
         for _ in argument_lists:

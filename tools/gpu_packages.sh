@@ -4,14 +4,4 @@ set -euo pipefail
 missing=()
 [ -e /etc/OpenCL/vendors/pocl.icd ] || missing+=(pocl-opencl-icd)
 command -v hipcc >/dev/null || [ -e "${ROCM_PATH:-/opt/rocm}/bin/hipcc" ] || missing+=(hipcc)
-[ ${#missing[@]} -gt 0 ] || exit 0
-
-if ! command -v apt-get >/dev/null; then
-  echo "Install what Debian calls: ${missing[*]}" >&2
-  exit 1
-fi
-as_root=(env DEBIAN_FRONTEND=noninteractive)
-[ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
-echo "Installing ${missing[*]}"
-"${as_root[@]}" apt-get update -qq
-"${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}"
+exec "$(dirname "$0")/install_packages.sh" "${missing[@]}"
