@@ -86,7 +86,10 @@ def test_a_frozen_graph_is_cut_at_its_feeds_and_fetches(compile_model):
         (["graph.pbtxt", "--signature", "f"], "--signature"),
         (["absent.pb"], "absent.pb"),
         ([FIXTURES / "convolutional", "--fetch", "y"], "--fetch"),
-        ([FIXTURES / "records/parser", "2"], r"ParseExample\w*: the node '.*ParseExample"),
+        (
+            [FIXTURES / "records/parser", "examples=2", "sequences=2"],
+            r"Parse\w+: the node '.*Parse",
+        ),
     ],
 )
 def test_a_mistake_is_explained_and_nothing_is_written(arguments, message, compile_model):

@@ -238,8 +238,8 @@ def _compile(arguments: argparse.Namespace) -> None:
     with _without_traceback():
         target = target_named(arguments.target, arguments.cpu)
         given = arguments.signature, arguments.tags, arguments.fetch
-        trace, inputs = call_of(arguments.model, arguments.inputs, *given)
-        print(build(trace, inputs, target, arguments.name, arguments.out))
+        call = call_of(arguments.model, arguments.inputs, *given)
+        print(build(call, target, arguments.name, arguments.out))
 
 
 def _launch(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

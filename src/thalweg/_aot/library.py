@@ -19,7 +19,6 @@ from thalweg._core.tensor import Spec, Tensor
 from thalweg._devices.cpu import jit
 from thalweg._devices.cpu.target import Target
 from thalweg._formats.files import accessing, replacing
-from thalweg._models.signatures import keywords_of
 from thalweg._tracing.function import ConcreteFunction
 from thalweg._tracing.specs import TypeSpec, components
 
@@ -31,6 +30,14 @@ _MATH = """
     """.split()
 # All that a library may import: what glibc, musl and Android have, and what any linker defines.
 _IMPORTS = {*_MATH, *(f"{name}f" for name in _MATH), "memcpy", "memset", "_GLOBAL_OFFSET_TABLE_"}
+
+
+class Call(NamedTuple):
+    """For each of a trace's parameters, a name, and an exact spec or a variable's handle."""
+
+    trace: ConcreteFunction
+    names: Sequence[str]
+    inputs: Sequence[Spec | Tensor]
 
 
 class Library(NamedTuple):
@@ -90,19 +97,16 @@ def _compiled(code: Code, image: Image, target: Target) -> ObjectFile:
     return made
 
 
-def build(
-    trace: ConcreteFunction, inputs: Sequence[Spec | Tensor], target: Target, name: str, out: Any
-) -> Library:
-    """`inputs` has an exact spec, or a variable's handle, for each of the trace's parameters."""
+def build(call: Call, target: Target, name: str, out: Any) -> Library:
     header.check_name(name)
-    plan = make_plan(trace.graph, inputs, target)
+    plan = make_plan(call.trace.graph, call.inputs, target)
     image = Image(plan)
     code = Code(name, plan, image, target)
     made = _compiled(code, image, target)
 
-    pairs = zip(keywords_of(trace), inputs, strict=True)
+    pairs = zip(call.names, call.inputs, strict=True)
     keywords = [keyword for keyword, given in pairs if isinstance(given, Spec)]
-    results = list(_output_names(trace.structured_outputs))
+    results = list(_output_names(call.trace.structured_outputs))
     arrays = (
         header.arrays("input", keywords, plan.inputs),
         header.arrays("output", results, plan.program.outputs),

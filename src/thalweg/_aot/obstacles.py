@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from thalweg._compiler.blocks import AnyStep, Step, reserve
 from thalweg._compiler.preferences import Preferences
 from thalweg._compiler.specialise import Specialiser
 from thalweg._core import dtypes
 from thalweg._core.errors import NotStatic, OpError, UnimplementedError, locate
 from thalweg._core.graph import Graph, Node, Values, subgraphs
+from thalweg._core.program import Program
 from thalweg._core.registry import Op
 from thalweg._core.sizes import Assumptions
-from thalweg._core.source import Source
+from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Tensor
 
 
@@ -20,11 +22,12 @@ def refusal(reason: str) -> UnimplementedError:
     return UnimplementedError(None, None, reason)
 
 
-def unfit(op_name: str, node_name: str, source: Source | None, reason: str) -> OpError:
+def _unfit(node: Node, reason: str) -> OpError:
     """A loaded node goes by the name that it has in its file."""
-    name = (source and source.node) or node_name
+    source = node._source
+    name = (source and source.node) or node.name
     error = refusal(f"the node {name!r} cannot be compiled ahead of time, since {reason}")
-    locate(error, op_name, None if source is None or source.node else source)
+    locate(error, node.type, None if source is None or source.node else source)
     return error
 
 
@@ -42,19 +45,34 @@ class WholeSpecialiser(Specialiser):
         super().__init__(device, Assumptions(), lambda node: True)
         self._node: Node | None = None
         self._culprits: dict[Exception, _Culprit] = {}
+        self._growers: dict[Symbol, Node] = {}
 
     def replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         try:
             return graph.replay(inputs)
         except NotStatic as obstacle:
             culprit = self._culprits[obstacle]
-            node, reason = culprit.node, self._reason(obstacle, culprit)
-            raise unfit(node.type, node.name, node._source, reason) from None
+            raise _unfit(culprit.node, self._reason(obstacle, culprit)) from None
         except OpError as error:
             if error._source is None and error in self._culprits:
                 node = self._culprits[error].node
                 locate(error, node.type, node._source)
             raise
+
+    def check_bounded(self, program: Program) -> None:
+        """Only the finished program shows whether a list that could grow is needed at all."""
+        for launch in program.launches:
+            if launch.grows is not None:
+                reason = (
+                    "its list may grow without limit, and a library allocates nothing. Give the "
+                    "TensorArray a constant size, or the loop a constant count."
+                )
+                raise _unfit(self._growers[launch.grows], reason)
+
+    def append(self, step: AnyStep) -> None:
+        if isinstance(step, Step) and step.op is reserve and self._node is not None:
+            self._growers[step.attrs["capacity"]] = self._node
+        super().append(step)
 
     def substitute(self, node: Node, values: Values) -> None:
         self._node = node

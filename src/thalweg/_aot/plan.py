@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from thalweg._aot.obstacles import WholeSpecialiser, refusal, unfit
+from thalweg._aot.obstacles import WholeSpecialiser, refusal
 from thalweg._compiler import pipeline
 from thalweg._compiler.specialise import VariableCell
 from thalweg._core import dtypes, settings
 from thalweg._core.context import entered
 from thalweg._core.dtypes import DType
 from thalweg._core.graph import Graph, Node
-from thalweg._core.program import Buffer, Jump, Program
+from thalweg._core.program import Buffer, Program
 from thalweg._core.resident import on_host
 from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Array, Spec, SymbolicTensor, Tensor, spec_of, unwrap
@@ -113,16 +113,6 @@ def _check_passable(kind: str, tensors: Sequence[Tensor], device: _Preferences) 
             )
 
 
-def _check_bounded(program: Program) -> None:
-    for launch in program.launches:
-        if launch.grows is not None:
-            reason = (
-                "it adds to a list that may grow without limit, and a library allocates nothing. "
-                "Give the TensorArray a constant size, or the loop a constant count."
-            )
-            raise unfit("While", "While", launch.source, reason)
-
-
 def _name_of(storage: Storage) -> str:
     return getattr(storage.variable(), "name", "").removesuffix(":0")
 
@@ -140,23 +130,25 @@ def make_plan(graph: Graph, inputs: Sequence[Spec | Tensor], target: Target) -> 
     written = {key: cell for key, cell in sources.cells.items() if cell.value is not cell.initial}
     places = {id(parameter): at for at, parameter in enumerate(sources.parameters)}
     updated = [places[id(cell.initial)] for cell in written.values()]
-    steady = [sources.parameters[places[key]] for key in sources.values]
-    steady = [parameter for parameter in steady if places[id(parameter)] not in updated]
+    steady = [
+        parameter
+        for at, parameter in enumerate(sources.parameters)
+        if id(parameter) in sources.values and at not in updated
+    ]
     block = specialiser.blocks[0]
     block.results = [*(cell.value for cell in written.values()), *results]
     with specialiser.assumptions.in_force():
         block, wanted = pipeline.optimise(block, device, steady, disabled)
         parameters = [*sources.parameters, *(form.tensor for form in wanted)]
         program = pipeline.generate(block, device, parameters, updated, disabled)
-    _check_bounded(program)
+    specialiser.check_bounded(program)
 
     buffers, values = dict(zip(map(id, parameters), program.inputs, strict=True)), sources.values
     weights = {buffers[id(x)]: values[id(x)] for x in steady} | program.constants
     for form in wanted:
         arrays = [values[id(source)] for source in form.sources]
         weights[buffers[id(form.tensor)]] = forms.compute(form, arrays)
-    used = {buffer for launch in program.launches for buffer in launch.buffers}
-    used.update(c.unless for c in program.commands if isinstance(c, Jump) and c.unless)
+    used = program.used_buffers
     return Plan(
         program,
         dict.fromkeys(specialiser.capacities.values(), _IDLE_CAPACITY),

@@ -62,13 +62,19 @@ def aot(
     Returns:
         The files' paths, the inputs and outputs, and the sizes that the header gives.
     """
-    from thalweg._aot.library import build
+    from thalweg._aot.library import Call, build
     from thalweg._aot.targets import target_named
+    from thalweg._models.signatures import keywords_of
 
-    chosen = target_named(target, cpu)
+    processor = target_named(target, cpu)
     traced = fn if hasattr(fn, "_prepared") else function(fn)
-    args, kwargs = nest.map_structure(_example, _arguments(traced, input_signature))
+    given = _arguments(traced, input_signature)
+    examples = nest.map_structure(_example, given)
+    pairs = zip(nest.flatten(examples), nest.flatten(given), strict=True)
+    chosen_names = {id(example): spec.name for example, spec in pairs if example is not spec}
     with eagerly():
-        trace, tensors = traced._prepared(args, kwargs)
+        trace, tensors = traced._prepared(*examples)
+        defaults = zip(tensors, keywords_of(trace), strict=True)
+        names = [chosen_names.get(id(tensor)) or keyword for tensor, keyword in defaults]
         inputs = [x if x.dtype is dtypes.resource else Spec(x.dtype, x._dims) for x in tensors]
-        return build(trace, inputs, chosen, name, out)
+        return build(Call(trace, names, inputs), processor, name, out)

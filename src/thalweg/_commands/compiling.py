@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from thalweg._aot.library import Call
 from thalweg._commands.prediction import load_signature
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Spec
@@ -19,12 +20,10 @@ from thalweg._graphs.open_graph import OpenGraph
 from thalweg._graphs.program import Program
 from thalweg._models.folder import GRAPH_FILE, TEXT_GRAPH_FILE
 from thalweg._models.signatures import keywords_of
-from thalweg._tracing.function import ConcreteFunction
 from thalweg._tracing.specs import TensorSpec
 
 # By the name of its input, which is empty if none was given.
 Shapes = dict[str, tuple[int, ...]]
-Call = tuple[ConcreteFunction, list[Spec]]
 _SHAPE = re.compile(r"([0-9]+([,x][0-9]+)*)?")
 
 
@@ -60,8 +59,8 @@ def _exact(declared: Sequence[tuple[str, Spec]], shapes: Shapes) -> list[Spec]:
 
 def _signature_call(model: str, shapes: Shapes, signature: str | None, tags: Any) -> Call:
     _, trace = load_signature(model, signature, tags)
-    specs = component_specs(trace.structured_input_signature)
-    return trace, _exact(list(zip(keywords_of(trace), specs, strict=True)), shapes)
+    names, specs = keywords_of(trace), component_specs(trace.structured_input_signature)
+    return Call(trace, names, _exact(list(zip(names, specs, strict=True)), shapes))
 
 
 def _tensor(graph: OpenGraph, name: str, path: str) -> Any:
@@ -100,7 +99,7 @@ def _graph_call(path: str, shapes: Shapes, fetches: Sequence[str] | None) -> Cal
     needed = [step.name for step in steps if step.op in ("Placeholder", "PlaceholderV2")]
     feeds = [*named.values(), *(_tensor(graph, f"{name}:0", path) for name in needed)]
 
-    declared: Mapping[str, Any] = {_short_name(tensor): tensor for tensor in feeds}
+    declared = {_short_name(tensor): tensor for tensor in feeds}
     keywords = sorted(declared)
     renamed = {name and _short_name(named[name]): shape for name, shape in shapes.items()}
     specs = _exact([(k, Spec(declared[k].dtype, declared[k]._dims)) for k in keywords], renamed)
@@ -114,13 +113,12 @@ def _graph_call(path: str, shapes: Shapes, fetches: Sequence[str] | None) -> Cal
         {key: TensorSpec(None, tensor.dtype) for key, tensor in outputs.items()},
         keywords,
     )
-    return trace, specs
+    return Call(trace, keywords, specs)
 
 
 def call_of(
     model: str, inputs: Sequence[str], signature: str | None, tags: Any, fetches: Any
 ) -> Call:
-    """The function to build, and an exact spec for each of its inputs."""
     shapes = _shapes(inputs)
     if os.path.basename(model) in (GRAPH_FILE, TEXT_GRAPH_FILE):
         model = os.path.dirname(model) or "."

@@ -85,6 +85,11 @@ class Program:
     def launches(self) -> list[Launch]:
         return [launch for command in self.commands for launch in launches_of(command)]
 
+    @property
+    def used_buffers(self) -> set[Buffer]:
+        flags = {c.unless for c in self.commands if isinstance(c, Jump) and c.unless}
+        return flags | {buffer for launch in self.launches for buffer in launch.buffers}
+
 
 def launches_of(command: Command) -> list[Launch]:
     if isinstance(command, Sweep):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thalweg._core.cache import BoundedCache
-from thalweg._core.program import Buffer, Jump, Launch, Program
+from thalweg._core.program import Buffer, Launch, Program
 from thalweg._core.settings import counters
 from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Array
@@ -27,8 +27,7 @@ class Launcher:
         self.program, self.backend = program, backend
         self._capacities = dict.fromkeys(capacities, _FIRST_CAPACITY)
         self._layouts: BoundedCache[Layout] = BoundedCache(_REMEMBERED_LAYOUTS)
-        used = {buffer for launch in program.launches for buffer in launch.buffers}
-        used.update(c.unless for c in program.commands if isinstance(c, Jump) and c.unless)
+        used = program.used_buffers
         self.used = [at for at, buffer in enumerate(program.inputs) if buffer in used]
         inputs = [program.inputs[at] for at in self.used]
         self._external = [*program.outputs, *inputs, *program.constants]
