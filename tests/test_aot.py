@@ -161,6 +161,17 @@ def test_equal_builds_give_equal_files(tmp_path):
     assert weights.numpy().tobytes() not in one.archive.read_bytes(), "the matrix is not packed"
 
 
+def test_a_list_that_grows_to_a_known_size_gets_room_for_that(tmp_path):
+    def pick(x, at):
+        rows = tf.TensorArray(tf.float32, 0, dynamic_size=True)
+        return rows.write(0, x).write(6, -x).read(at)
+
+    x = random(300)
+    last, past = built(pick, [x, np.int32(0)], tmp_path).calls([x, np.int32(6)], [x, np.int32(7)])
+    assert_close(last.outputs, -x)
+    assert past.status == CHECK_FAILED
+
+
 def grows(x):
     rows = tf.TensorArray(tf.float32, 0, dynamic_size=True)
     for at in tf.range(tf.cast(x[0], tf.int32)):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from aot_helpers import ANDROID, TOOLS, built, jit, tool
+from aot_helpers import ANDROID, TOOLS, built, jit, need, tool
 from helpers import assert_close, random
 
 import thalweg as tf
@@ -43,7 +43,7 @@ def test_mobilenet_matches_the_jit_on_the_host_and_with_neon(tmp_path, monkeypat
         np.testing.assert_allclose(program(image)[0], expected, rtol=1e-5)
         assert program.library.code_bytes < 500_000
     assert re.search(
-        rb"fmla\sv\d+\.4s", tool("aarch64-linux-gnu-objdump", "-d", program.library[1])
+        rb"fmla\sv\d+\.4s", tool("aarch64-linux-gnu-objdump", "-d", program.library.archive)
     )
 
 
@@ -140,6 +140,22 @@ def test_an_android_object_fits_into_an_app(abi, tmp_path):
     if abi == "arm64-v8a":
         code = tool(binutils + "objdump", "-d", archive)
         assert not re.search(rb"\b[xw]18\b", code), "Android reserves x18"
+
+
+def test_the_manuals_cmake_lines_link_an_app(tmp_path):
+    (lines,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "docs/aot.md").read_text(), re.DOTALL)
+    start = "cmake_minimum_required(VERSION 3.18)\nproject(app C)\nadd_library(app SHARED app.c)\n"
+    (tmp_path / "CMakeLists.txt").write_text(start + lines)
+    (tmp_path / "app.c").write_text("""
+        #include "digits.h"
+        int classify(float *x, float *y, void *arena) { return digits_run(x, y, 0, arena); }
+    """)
+    abi, folder = "arm64-v8a", tmp_path / "build"
+    tf.aot(tf.sin, [random(9)], name="digits", out=tmp_path / "digits" / abi, target=abi)
+    settings = f"-DANDROID_ABI={abi}", f"-DCMAKE_C_COMPILER={need(TOOLS[abi][0])}"
+    tool("cmake", "-S", tmp_path, "-B", folder, "-DCMAKE_SYSTEM_NAME=Linux", *settings)
+    tool("cmake", "--build", folder)
+    assert b"T digits_run" in tool("aarch64-linux-gnu-nm", folder / "libapp.so")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,10 @@ from thalweg._core.program import Program
 from thalweg._core.registry import Op
 from thalweg._core.sizes import Assumptions
 from thalweg._core.symbolic import Symbol
-from thalweg._core.tensor import Tensor
+from thalweg._core.tensor import Tensor, constant_value
+
+# The compiler takes any symbolic size to be at least this.
+_LEAST_CAPACITY = 2
 
 
 def refusal(reason: str) -> UnimplementedError:
@@ -45,6 +48,8 @@ class WholeSpecialiser(Specialiser):
         super().__init__(device, Assumptions(), lambda node: True)
         self._node: Node | None = None
         self._culprits: dict[Exception, _Culprit] = {}
+        # For a list that can grow: the most that it holds, or a node that leaves that unknown.
+        self._bounds: dict[Symbol, int] = {}
         self._growers: dict[Symbol, Node] = {}
 
     def replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -59,19 +64,24 @@ class WholeSpecialiser(Specialiser):
                 locate(error, node.type, node._source)
             raise
 
-    def check_bounded(self, program: Program) -> None:
-        """Only the finished program shows whether a list that could grow is needed at all."""
+    def fixed_capacities(self, program: Program) -> dict[Symbol, int]:
+        """Only the finished program shows whether a list without a bound is needed at all."""
         for launch in program.launches:
-            if launch.grows is not None:
+            if launch.grows in self._growers:
                 reason = (
                     "its list may grow without limit, and a library allocates nothing. Give the "
                     "TensorArray a constant size, or the loop a constant count."
                 )
                 raise _unfit(self._growers[launch.grows], reason)
+        return dict.fromkeys(self.capacities.values(), _LEAST_CAPACITY) | self._bounds
 
     def append(self, step: AnyStep) -> None:
         if isinstance(step, Step) and step.op is reserve and self._node is not None:
-            self._growers[step.attrs["capacity"]] = self._node
+            capacity, size = step.attrs["capacity"], constant_value(step.operands[0])
+            if size is None:
+                self._growers[capacity] = self._node
+            else:
+                self._bounds[capacity] = max(self._bounds.get(capacity, _LEAST_CAPACITY), int(size))
         super().append(step)
 
     def substitute(self, node: Node, values: Values) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from thalweg._aot.obstacles import WholeSpecialiser, refusal
 from thalweg._compiler import pipeline
 from thalweg._compiler.specialise import VariableCell
@@ -21,9 +23,6 @@ from thalweg._devices.cpu.product_plan import panel_shape
 from thalweg._devices.cpu.target import Target
 from thalweg._ops.state import Storage, content
 from thalweg._runtime import forms
-
-# A list that could grow, but to which nothing is ever added, still needs some capacity.
-_IDLE_CAPACITY = 2
 
 
 class _Preferences:
@@ -93,7 +92,7 @@ class _Sources:
             self.arguments.append(self._parameter(source))
             return self.arguments[-1]
         if source.dtype.is_numpy_compatible:
-            return self._weight(source.dtype, on_host(source._value))
+            return self._weight(source.dtype, np.asarray(source))
         storage = unwrap(source)
         if not isinstance(storage, Storage):
             # A table, say. The first op that uses it is refused.
@@ -141,7 +140,7 @@ def make_plan(graph: Graph, inputs: Sequence[Spec | Tensor], target: Target) -> 
         block, wanted = pipeline.optimise(block, device, steady, disabled)
         parameters = [*sources.parameters, *(form.tensor for form in wanted)]
         program = pipeline.generate(block, device, parameters, updated, disabled)
-    specialiser.check_bounded(program)
+    sizes = specialiser.fixed_capacities(program)
 
     buffers, values = dict(zip(map(id, parameters), program.inputs, strict=True)), sources.values
     weights = {buffers[id(x)]: values[id(x)] for x in steady} | program.constants
@@ -151,7 +150,7 @@ def make_plan(graph: Graph, inputs: Sequence[Spec | Tensor], target: Target) -> 
     used = program.used_buffers
     return Plan(
         program,
-        dict.fromkeys(specialiser.capacities.values(), _IDLE_CAPACITY),
+        sizes,
         [buffers[id(argument)] for argument in sources.arguments],
         [
             State(_name_of(storage), buffers[id(cell.initial)], values[id(cell.initial)])
