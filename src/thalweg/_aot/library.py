@@ -22,8 +22,8 @@ from thalweg._formats.files import accessing, replacing
 from thalweg._tracing.function import ConcreteFunction
 from thalweg._tracing.specs import TypeSpec, components
 
-# Position-independent code reaches 2 GB around itself, and so does a pointer of 32 bits.
-_MAX_BYTES = 2**31 - 2**26
+# By the bits of an address. On any target, code reaches its weights with 32.
+_MAX_BYTES = {32: 2**31 - 2**26, 64: 2**47}
 _MATH = """
     acos acosh asin asinh atan atan2 atanh ceil cos cosh erf erfc exp exp2 expm1 floor fma fmod
     ldexp log log1p log2 nearbyint pow rint sin sincos sinh sqrt tan tanh trunc
@@ -78,16 +78,15 @@ def _output_names(outputs: Any) -> Iterator[str]:
             yield from [str(name)] * len(parts)
 
 
-def _check_size(what: str, size: int) -> None:
-    if size > _MAX_BYTES:
-        reason = f"{what} would take {size:,} bytes, but this target reaches only {_MAX_BYTES:,}."
+def _check_size(what: str, size: int, most: int) -> None:
+    if size > most:
+        reason = f"{what} would take {size:,} bytes, but this target reaches only {most:,}."
         raise ResourceExhaustedError(None, None, f"{reason} Use smaller shapes or fewer weights.")
 
 
 def _compiled(code: Code, image: Image, target: Target) -> ObjectFile:
-    _check_size("The weights", image.size)
-    if address_bits(target) == 32:
-        _check_size("An argument or the arena", code.largest_argument)
+    _check_size("The weights", image.size, _MAX_BYTES[32])
+    _check_size("An argument or the arena", code.largest_argument, _MAX_BYTES[address_bits(target)])
     made = ObjectFile(jit.compiled(code.source, target))
     if lacking := sorted(set(made.imports) - _IMPORTS):
         reason = f"The code for {target.triple} calls {', '.join(lacking)}, which libm lacks."
