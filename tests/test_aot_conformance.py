@@ -18,6 +18,11 @@ from thalweg._conformance.tolerances import first_difference
 TARGETS = [target for target in TOOLS if target != "aarch64-linux-gnu"]
 PAIRS = [(case, target) for case in cases() for target in TARGETS]
 CHOSEN = PAIRS if os.environ.get("AOT_CASES") == "all" else PAIRS[::251]
+# These need a list without a bound, or a shape that depends on data, mostly for their gradients.
+REFUSED = """
+    While While.no_trips While.many_trips While.nested
+    RaggedTensorToTensor RaggedTensorToSparse Slice.computed_start
+    """.split()
 
 
 @pytest.mark.parametrize(("case", "target"), CHOSEN, ids=lambda x: getattr(x, "name", x))
@@ -30,7 +35,7 @@ def test_a_library_agrees_with_numpy(case, target, tmp_path):
     try:
         library = tf.aot(traced, tuple(arguments), name="model", out=tmp_path, target=target)
     except tf.errors.UnimplementedError:
-        assert trial.holds_host_op(case)
+        assert case.name.split("/")[1] in REFUSED or trial.holds_host_op(case)
         return
     tensors = [x for x in tf.nest.flatten(arguments) if not isinstance(x, tf.Variable)]
     (result,) = Program(library, target).calls(tensors)

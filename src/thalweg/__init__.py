@@ -1,7 +1,7 @@
 """Thalweg: a TensorFlow that a person can read.
 
 `import thalweg as tf` gives TensorFlow's API. Beyond that there are `install`, `explain`,
-`options` and `statistics`. Names load on first use.
+`aot`, `options` and `statistics`. Names load on first use.
 """
 
 from typing import Any
