@@ -1,12 +1,14 @@
 """What a library does, and what a build refuses, on the host."""
 
 import ctypes
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from aot_helpers import STRICT, built, jit, tool
-from helpers import assert_close, random
+from helpers import assert_close, random, run_python
 
 import thalweg as tf
 
@@ -137,6 +139,16 @@ def test_two_models_link_into_one_program(compiler, language, tmp_path):
     files = tmp_path / "main.c", f"-L{tmp_path}", "-ltwice", "-lthrice", "-o", tmp_path / "main"
     tool(compiler, language, "-pedantic", *STRICT, *files)
     assert tool(tmp_path / "main") == b"24 51 4"
+
+
+def test_the_manuals_program_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[1] / "docs/aot.md").read_text()
+    python, c = (re.findall(f"```{x}\n(.*?)```", page, re.DOTALL)[0] for x in ("python", "c"))
+    run_python(python)
+    Path("main.c").write_text(c)
+    tool("gcc", *STRICT, "main.c", "-Ibuilt", "built/libtally.a", "-lm")
+    tool("./a.out")
 
 
 def test_a_models_names_become_plain_identifiers(tmp_path):

@@ -24,8 +24,10 @@ ANDROID = {
     ),
 }
 _X86_LEVELS = ("avx512", "avx2", "sse")
+# It may end in an API level from 21 on, for all of which the code is the same.
 _TRIPLE = re.compile(
-    r"(?P<processor>\w+)(-(unknown|none|pc))?-linux-(?P<system>gnu|android(eabi)?)\d*"
+    r"(?P<processor>\w+)(-(unknown|none|pc))?-linux-(?P<system>gnu|android(eabi)?)"
+    r"(2[1-9]|[3-9][0-9])?"
 )
 _NAMES = {
     ("aarch64", "gnu"): "aarch64-linux-gnu",
@@ -47,7 +49,8 @@ def _usual_name(text: str) -> str:
     if not key or key not in _NAMES:
         raise ValueError(
             f"There is no target {text!r}. Choose from: host, "
-            f"{', '.join(dict.fromkeys(_NAMES.values()))}, or the triple of one of those ABIs."
+            f"{', '.join(dict.fromkeys(_NAMES.values()))}, or the triple of one of those ABIs, "
+            "from API level 21."
         )
     return _NAMES[key]
 
