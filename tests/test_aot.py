@@ -54,6 +54,19 @@ def test_written_variables_are_state_which_a_failed_check_leaves_alone(tmp_path)
     assert (calls.numpy(), total.numpy().tolist()) == (10, [0.5, 0.5])
 
 
+def test_a_check_that_fails_in_a_later_trip_undoes_the_earlier_ones(tmp_path):
+    counts = tf.Variable([0, 0, 0], name="counts")
+
+    def tally(indices):
+        for index in indices:
+            counts.scatter_nd_add([[index]], [1])
+
+    good, bad = [np.int32([2, 0, 2])], [np.int32([1, 1, 3])]
+    results = built(tally, good, tmp_path).calls(good, bad)
+    assert [result.status for result in results] == [OK, CHECK_FAILED]
+    assert [result.state["variable_counts"].tolist() for result in results] == [[1, 0, 2]] * 2
+
+
 def test_a_training_step_matches_the_jit(tmp_path):
     weights = tf.Variable(random(40, 24))
 
