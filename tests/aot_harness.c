@@ -14,7 +14,7 @@
 
 #include "model.h"
 
-enum { STACK_BYTES = 16 << 10 };
+enum { STACK_BYTES = 32 << 10 };
 static const size_t sizes[] = {SIZES MODEL_STATE_BYTES, MODEL_ARENA_BYTES};
 enum { COUNT = sizeof sizes / sizeof *sizes, STATE = COUNT - 2, ARENA = COUNT - 1 };
 static void *at[COUNT];

@@ -20,8 +20,6 @@ from thalweg._devices.cpu.workers import flushing_subnormals
 from thalweg._runtime.layout import Placement
 
 WEIGHTS_SECTION = ".rodata.weights"
-# A kernel's arrays of this many elements or fewer stay on the stack.
-_FEW_ELEMENTS = 64
 
 
 class Status(enum.IntEnum):
@@ -31,7 +29,7 @@ class Status(enum.IntEnum):
 
 
 class _Kernel(KernelFunction):
-    """Keeps its panels in the arena, since an app's threads may have small stacks.
+    """Keeps its arrays, such as panels, in the arena, since an app's threads may have small stacks.
 
     Their address follows its other arguments.
     """
@@ -45,7 +43,7 @@ class _Kernel(KernelFunction):
         write_body(self, code, target)
 
     def allocate(self, kind: str, count: int) -> Value:
-        if count <= _FEW_ELEMENTS:
+        if count == 1:
             return super().allocate(kind, count)
         address = self.offset(self._workspace, "i8", self.workspace_bytes)
         self.workspace_bytes += rounded_up(count * size_of(kind))
