@@ -97,6 +97,14 @@ def test_any_result_gets_its_own_array(tmp_path):
     assert_close(built(results, arguments, tmp_path)(*arguments), jit(results, *arguments))
 
 
+def test_the_last_of_some_narrowed_integers_stays_in_bounds(tmp_path):
+    def narrowed(x):
+        return [tf.cast(x, dtype) for dtype in (tf.int8, tf.int16, tf.bfloat16)]
+
+    x = np.arange(65, dtype=np.int32) * 1000
+    assert_close(built(narrowed, [x], tmp_path)(x), narrowed(x))
+
+
 def test_winograds_convolution_reports_a_value_that_it_cannot_take(tmp_path):
     weights, image = tf.constant(random(3, 3, 64, 64)), random(1, 12, 12, 64)
     huge = np.where(image > 3, np.float32(np.inf), image)

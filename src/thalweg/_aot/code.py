@@ -35,12 +35,12 @@ class _Kernel(KernelFunction):
     """
 
     def __init__(self, code: PlainKernel, name: str, target: Target) -> None:
-        super().__init__(code, name)
+        super().__init__(code, target, name)
         self.slots = len(code.buffers) + len(code.sizes) + 1
         self.can_fail = isinstance(code, Kernel) and code.fails is not None
         self.workspace_bytes = 0
         self._workspace = self.address_at(self.slots - 1)
-        write_body(self, code, target)
+        write_body(self, code)
 
     def allocate(self, kind: str, count: int) -> Value:
         if count == 1:

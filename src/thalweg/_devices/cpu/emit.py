@@ -31,16 +31,16 @@ def _schedule(code: PlainKernel, target: Target) -> MergeSort | TiledProduct | L
     return LoopNest(code, target) if plan is None else TiledProduct(plan)
 
 
-def write_body(function: KernelFunction, code: PlainKernel, target: Target) -> Size:
+def write_body(function: KernelFunction, code: PlainKernel) -> Size:
     """Returns the number of tasks."""
-    schedule = _schedule(code, target)
+    schedule = _schedule(code, function.target)
     schedule.emit(function)
     function.end()
     return schedule.tasks
 
 
 def emit(code: PlainKernel, target: Target) -> Emitted:
-    function = KernelFunction(code)
-    tasks = write_body(function, code, target)
+    function = KernelFunction(code, target)
+    tasks = write_body(function, code)
     routines = {name: module(routine) for name, routine in function.routines.items()}
     return Emitted(module(function), routines, tasks)

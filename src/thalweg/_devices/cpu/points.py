@@ -12,6 +12,7 @@ from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Quotient, Size, Symbol, bounds, stride, symbols, terms
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Function, Value, Variable
+from thalweg._devices.cpu.target import Target
 
 LINE_BYTES = 64
 KERNEL_PARAMETERS = ("ptr", "i64", "i64", "i64")
@@ -24,8 +25,9 @@ class KernelFunction(Function):
     The arguments are the buffers' addresses, then the sizes. Each has 8 bytes, on any target.
     """
 
-    def __init__(self, code: PlainKernel, name: str = "kernel") -> None:
+    def __init__(self, code: PlainKernel, target: Target, name: str = "kernel") -> None:
         super().__init__(name, "i32", KERNEL_PARAMETERS)
+        self.target = target
         table, self._first, self._last, _ = self.arguments
         self.buffers = [self.address_at(at) for at in range(len(code.buffers))]
         sizes = {
@@ -41,6 +43,18 @@ class KernelFunction(Function):
     def tasks(self, count: Size) -> AbstractContextManager[Value]:
         """A loop over this call's tasks. A caller that wants them all need not know their count."""
         return self.loop(self._first, self.intrinsic("smin", self._last, self.origin.index(count)))
+
+    def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
+        """With AVX-512, LLVM 22 forgets to narrow an integer if it sees that one lane is stored.
+
+        That would write past the element, so the mask is hidden from it.
+        """
+        is_narrow = value.lanes > 0 and value.scalar in ("i8", "i16", "i32")
+        if mask is not None and is_narrow and self.target.vector_bytes == 64:
+            cell = self.allocate("i1", 1)
+            self.store(cell, self.constant(True, "i1"))
+            mask = mask & self.assign(f"load volatile i1, {cell}", "i1")
+        super().store(address, value, mask)
 
     def call_routine(self, routine: Function, *arguments: Value) -> None:
         self.routines[routine.name] = routine
