@@ -11,7 +11,7 @@ from helpers import run_python
 from thalweg._capi import building
 
 pytestmark = pytest.mark.skipif(
-    not shutil.which("c++") and not os.environ.get("REQUIRE_GPU_TOOLS"), reason="needs g++"
+    not shutil.which("c++") and not os.environ.get("REQUIRE_AOT_TOOLS"), reason="needs g++"
 )
 PRELUDE = """
 import ctypes, os

@@ -17,7 +17,7 @@ from thalweg._capi import binding, building, declarations
 from thalweg._core.loading import import_package
 
 pytestmark = pytest.mark.skipif(
-    not shutil.which("c++") and not os.environ.get("REQUIRE_GPU_TOOLS"), reason="needs g++"
+    not shutil.which("c++") and not os.environ.get("REQUIRE_AOT_TOOLS"), reason="needs g++"
 )
 MANUAL = Path(__file__).parents[1] / "docs" / "c-api.md"
 

@@ -18,7 +18,7 @@ from typing import Any, Protocol, TypeVar
 from thalweg._capi import declarations, handles
 from thalweg._capi.declarations import Function, Parameter
 from thalweg._capi.foreign import code_of, ffi, items, native, read_bytes
-from thalweg._core import settings
+from thalweg._core import memory, settings
 from thalweg._core.errors import NotBuiltError, invalid
 from thalweg._core.loading import import_package
 
@@ -170,6 +170,7 @@ _resolve = ffi.callback("void*(const char*)", _resolved)
 def stop_compiling() -> None:
     """Waits for any thread that is inside LLVM, and keeps the others out."""
     settings.stop_compiling()
+    memory.large_copier = None
     if (jit := sys.modules.get("thalweg._devices.cpu.jit")) and hasattr(jit, "_lock"):
         jit._lock.acquire()
 
