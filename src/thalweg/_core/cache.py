@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -36,3 +37,19 @@ class BoundedCache(Generic[Value]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+class SharingCache(BoundedCache[Value]):
+    """Also knows a value for as long as something else holds it, so its limit can be low."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._in_use: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
+
+    def get(self, key: Hashable) -> Value | None:
+        value = self._in_use.get(key)
+        return value if value is None else super().put(key, value)
+
+    def put(self, key: Hashable, value: Value) -> Value:
+        self._in_use[key] = value
+        return super().put(key, value)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 from array import array
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from thalweg._core import dtypes, memory
-from thalweg._core.cache import BoundedCache
+from thalweg._core.cache import SharingCache
 from thalweg._core.dtypes import DType
 from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Size, Symbol, evaluate
@@ -30,14 +31,15 @@ from thalweg._devices.cpu.pool import Pool
 from thalweg._devices.cpu.product_plan import panel_shape
 from thalweg._devices.cpu.target import Target, host_target
 
-_LOADED_KERNELS = 4096
+_SPARE_KERNELS = 256
 # A kernel that does less than this is over before optimising it could be repaid.
 _WORTH_OPTIMISING = 300
 
 Pairs = list[tuple[int, int]]
 
 
-class _NativeKernel(NamedTuple):
+@dataclass(eq=False)
+class _NativeKernel:
     source: str
     library: Any
     sizes: tuple[Symbol, ...]
@@ -124,7 +126,7 @@ class CpuDevice(HostBackend):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
-        self._kernels: BoundedCache[_NativeKernel] = BoundedCache(_LOADED_KERNELS)
+        self._kernels: SharingCache[_NativeKernel] = SharingCache(_SPARE_KERNELS)
         self._routines: dict[str, Any] = {}
         self.runtime = jit.load(machine.source(target), target, ["run", "sweep", "copy", "work"])
         self.run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 9)(self.runtime["run"])

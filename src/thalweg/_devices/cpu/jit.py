@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -25,6 +25,7 @@ _PASSES = (
     "loop_rotate",
     "simplify_cfg",
 )
+_LIBRARIES_PER_LINKER = 64
 _lock = threading.Lock()
 _library_numbers = itertools.count()
 os.register_at_fork(
@@ -50,6 +51,9 @@ def _prepared(source: str, target: Target, optimise: bool = True) -> Any:
     for name in _PASSES if optimise else _PASSES[:1]:
         getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    # llvmlite's own `close` finds another class's method first, and so frees nothing.
+    llvm.NewPassManager._dispose(passes)
+    passes.detach()
     return module
 
 
@@ -74,8 +78,9 @@ def object_code(source: str, target: Target, optimise: bool) -> bytes:
     return code
 
 
-@cache
-def _linker(target: Target) -> Any:
+@lru_cache(maxsize=2)
+def _linker(target: Target, generation: int) -> Any:
+    """A linker keeps 9 KB for each library that it has had, until it and all of those are gone."""
     return llvm.create_lljit_compiler(_machine(target), use_jit_link=True, suppress_errors=True)
 
 
@@ -98,4 +103,5 @@ def load(
     for name in names:
         builder.export_symbol(name)
     with _lock:
-        return builder.link(_linker(target), f"library{next(_library_numbers)}")
+        number = next(_library_numbers)
+        return builder.link(_linker(target, number // _LIBRARIES_PER_LINKER), f"library{number}")
