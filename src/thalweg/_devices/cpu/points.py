@@ -12,21 +12,24 @@ from thalweg._core.program import PlainKernel
 from thalweg._core.symbolic import Quotient, Size, Symbol, bounds, stride, symbols, terms
 from thalweg._devices.cpu import arithmetic
 from thalweg._devices.cpu.llvm_text import Function, Value, Variable
+from thalweg._devices.cpu.target import Target
 
 LINE_BYTES = 64
 KERNEL_PARAMETERS = ("ptr", "i64", "i64", "i64")
+ALL_TASKS = 2**60
 
 
 class KernelFunction(Function):
     """`i32 kernel(arguments, first, last, thread)`: runs some tasks, and says if it failed.
 
-    The arguments are the buffers' addresses, then the sizes.
+    The arguments are the buffers' addresses, then the sizes. Each has 8 bytes, on any target.
     """
 
-    def __init__(self, code: PlainKernel) -> None:
-        super().__init__("kernel", "i32", KERNEL_PARAMETERS)
+    def __init__(self, code: PlainKernel, target: Target, name: str = "kernel") -> None:
+        super().__init__(name, "i32", KERNEL_PARAMETERS)
+        self.target = target
         table, self._first, self._last, _ = self.arguments
-        self.buffers = [self.read(table, at, "ptr") for at in range(len(code.buffers))]
+        self.buffers = [self.address_at(at) for at in range(len(code.buffers))]
         sizes = {
             size: self.read(table, at) for at, size in enumerate(code.sizes, len(code.buffers))
         }
@@ -34,9 +37,24 @@ class KernelFunction(Function):
         self.has_failed = Variable(self.constant(False, "i1"))
         self.routines: dict[str, Function] = {}
 
+    def address_at(self, slot: int) -> Value:
+        return self.load(self.offset(self.arguments[0], "i64", slot), "ptr")
+
     def tasks(self, count: Size) -> AbstractContextManager[Value]:
         """A loop over this call's tasks. A caller that wants them all need not know their count."""
         return self.loop(self._first, self.intrinsic("smin", self._last, self.origin.index(count)))
+
+    def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
+        """With AVX-512, LLVM 22 forgets to narrow an integer if it sees that one lane is stored.
+
+        That would write past the element, so the mask is hidden from it.
+        """
+        is_narrow = value.lanes > 0 and value.scalar in ("i8", "i16", "i32")
+        if mask is not None and is_narrow and self.target.vector_bytes == 64:
+            cell = self.allocate("i1", 1)
+            self.store(cell, self.constant(True, "i1"))
+            mask = mask & self.assign(f"load volatile i1, {cell}", "i1")
+        super().store(address, value, mask)
 
     def call_routine(self, routine: Function, *arguments: Value) -> None:
         self.routines[routine.name] = routine
