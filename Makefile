@@ -6,9 +6,13 @@ OTHERS := .venv-others/bin/python
 SHARED ?= ../shared
 # For `bench-gpu`. Name a Python that has PyTorch and thalweg[cuda]'s dependencies to use that.
 GPU_PYTHON ?= .venv-gpu/bin/python
+# PyTorch has an environment for each release, so that the other tests run without it.
+TORCH ?= 2.13.0
+WITH_TORCH := .venv-torch-$(TORCH)
 
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
 .PHONY: aot-tools aot-conformance bench-aot
+.PHONY: test-torch torch-conformance bench-torch
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
@@ -55,6 +59,20 @@ aot-tools:
 aot-conformance: aot-tools .venv/.tools
 	AOT_CASES=all REQUIRE_AOT_TOOLS=1 $(BIN)/pytest -q -n auto tests/test_aot_conformance.py $(ARGS)
 
+test-torch: $(WITH_TORCH)/.ready
+	OMP_NUM_THREADS=1 $(WITH_TORCH)/bin/pytest -q -rfEs -n auto tests/test_torch*.py \
+		tests/test_project.py -k 'torch and not pretrained' $(ARGS)
+
+torch-conformance: $(WITH_TORCH)/.models
+	$(WITH_TORCH)/bin/python tools/torch_samples.py
+	$(WITH_TORCH)/bin/python tools/torch_samples.py --public
+	THOROUGH=1 $(WITH_TORCH)/bin/pytest -q -rfEs tests/test_torch_training.py \
+		tests/test_torch_pretrained.py
+
+bench-torch: $(WITH_TORCH)/.models
+	$(WITH_TORCH)/bin/python -m compileall -q src
+	$(WITH_TORCH)/bin/python benchmarks/pytorch.py $(ARGS)
+
 conformance: gpu-tools .venv/.cuda .venv-peer/.ready .venv-others/.ready
 	$(BIN)/python tools/conformance.py $(SHARED) $(PEER) $(OTHERS) $(ARGS)
 
@@ -89,6 +107,16 @@ oracle: .venv/.ready .venv-peer/.ready
 .venv-gpu/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
 	.venv-gpu/bin/pip install -q -e '.[cuda]' torch
+	touch $@
+
+$(WITH_TORCH)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(WITH_TORCH)
+	$(WITH_TORCH)/bin/pip install -q torch==$(TORCH) -e '.[opencl,torch]' \
+		expecttest hypothesis pytest pytest-xdist
+	touch $@
+
+$(WITH_TORCH)/.models: $(WITH_TORCH)/.ready
+	$(WITH_TORCH)/bin/pip install -q transformers keras==3.15.1
 	touch $@
 
 .venv-peer/.ready:

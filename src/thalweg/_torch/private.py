@@ -121,7 +121,7 @@ is_unwritten: Callable[[torch.Tensor], bool] = _C._is_cow_tensor
 
 
 def swap_memory(first: torch.UntypedStorage, second: torch.UntypedStorage) -> bool:
-    """False before PyTorch 2.12, which cannot."""
+    """False in a release that cannot, such as 2.10."""
     swap = getattr(first, "_swap_data_ptr_", None)
     if swap is not None:
         swap(second)
