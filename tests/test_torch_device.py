@@ -86,6 +86,7 @@ def outs_and_resizing(device):
 def dtypes(device):
     x = torch.randn(6, device=device) * 9
     y = x.int() // 2 + True, x.bfloat16() * 0.3, x.double() * 0.1, x.long() ** 2, (x > 0) + (x > 1)
+    y += (x.long().fill_(2.0**24 + 1).tolist(),)
     return y, x.half().add_(x), torch.fft.fft(x).conj() * 2j, torch.view_as_real(torch.fft.rfft(x))
 
 

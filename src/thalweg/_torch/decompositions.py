@@ -20,7 +20,8 @@ _EXTRAS = """_batch_norm_no_update _batch_norm_with_update_functional _upsample_
 _upsample_nearest_exact2d _upsample_nearest_exact3d adaptive_max_pool2d addmv batch_norm_backward
 bucketize.Tensor dist grid_sampler_2d narrow_copy permute_copy upsample_bicubic2d
 upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-upsample_trilinear3d vdot view_copy"""
+upsample_trilinear3d upsample_bilinear2d.vec upsample_nearest2d.vec upsample_trilinear3d.vec
+upsample_nearest1d.vec upsample_nearest3d.vec vdot view_copy"""
 
 
 def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:

@@ -79,7 +79,7 @@ class Kernel:
         return self._route(args, kwargs)
 
     def _recorded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        key: list[Any] = [self, *kwargs]
+        key: list[Any] = [self, torch.get_default_dtype(), *kwargs]
         sources: list[Any] = []
         for name, value in (*zip(self._parameters, args, strict=False), *kwargs.items()):
             self._describe(name, value, key, sources)

@@ -30,6 +30,7 @@ from thalweg._torch.lowering.table import (
 )
 
 Number = bool | int | float
+_SCALAR_TYPES = frozenset({"Tensor", "number", "Optional[number]"})
 
 
 class _Operand(NamedTuple):
@@ -86,9 +87,6 @@ def is_operand(rule: Rule, parameter: Any, value: Any) -> bool:
     return parameter.name == "momentum" or str(parameter.type) in _SCALAR_TYPES
 
 
-_SCALAR_TYPES = frozenset({"Tensor", "number", "Optional[number]"})
-
-
 def _blank(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
@@ -99,18 +97,13 @@ def _dense(result: torch.Tensor) -> Layout:
     """The layout of a fresh tensor that is as much like `result` as it can be."""
     layout = Layout.of(result)
     is_dense = not layout.offset and dense_order(layout.shape, layout.strides) is not None
-    return (
-        layout
-        if is_dense
-        else Layout.of(torch.empty(layout.shape, dtype=layout.dtype, device="meta"))
-    )
+    return layout if is_dense else Layout.plain(layout.dtype, layout.shape)
 
 
 def _tensor(layout: Layout, value: Tensor) -> torch.Tensor:
-    if value._dims != layout.shape:
-        # A result that only a gradient reads has its CPU shape, not that of other devices.
-        layout = Layout.of(torch.empty(dims(value), dtype=layout.dtype, device="meta"))
-    return dense_tensor(layout, value)
+    # PyTorch leaves open the shapes of a few results that only a gradient reads.
+    is_expected = value._dims == layout.shape
+    return dense_tensor(layout if is_expected else Layout.plain(layout.dtype, dims(value)), value)
 
 
 class Plan:
@@ -137,7 +130,9 @@ class Plan:
         self._layouts = [None if each is None else _dense(each) for each in results]
         values = private.leaves([blanks, results])
         is_precise = any(getattr(each, "dtype", None) is torch.float64 for each in values)
-        self._float = scalar_dtype(0.0, is_precise=is_precise)
+        # A float such as 1e10 may also be on its way to an integer.
+        is_whole = getattr(types.results[0], "is_integer", False)
+        self._float = scalar_dtype(0.0, is_precise=is_precise or is_whole)
 
         target = _target(args[0], results[0]) if is_in_place else None
         recipe, sizes = _without_sizes(_Recipe(op, *_holes(op, rule, args, kwargs), types, target))
@@ -172,7 +167,8 @@ def _holes(
         if parameter.name in passed and is_operand(rule, parameter, value):
             arguments.append(_Operand(Whole()))
         else:
-            arguments.append(_hole_for(value, is_size=_holds_sizes(parameter.real_type)))
+            is_size = _holds_sizes(parameter.real_type) or parameter.name in rule.fixed
+            arguments.append(_hole_for(value, is_size=is_size))
         kinds.append(type(value) if isinstance(value, Number) else object)
     return tuple(arguments), tuple(kinds)
 
@@ -188,8 +184,7 @@ def _without_sizes(recipe: _Recipe) -> tuple[_Recipe, list[int]]:
 
 
 def _holds_sizes(kind: Any) -> bool:
-    is_own = kind.kind() in ("SymIntType", "NumberType")
-    return is_own or any(map(_holds_sizes, kind.containedTypes()))
+    return kind.kind() == "SymIntType" or any(map(_holds_sizes, kind.containedTypes()))
 
 
 def _hole_for(value: Any, *, is_size: bool) -> Any:

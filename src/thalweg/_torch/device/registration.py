@@ -23,7 +23,7 @@ _LEFT_ALONE = ("_unsafe_view", "empty_permuted", "new_empty_strided")
 
 
 class _Module:
-    """`torch.thalweg`. Random numbers come from the CPU's generator, so it has none to seed."""
+    """`torch.thalweg`. Random numbers come from the CPU's generator, which it seeds and saves."""
 
     is_available = is_initialized = staticmethod(lambda: True)
     _is_in_bad_fork = staticmethod(lambda: False)

@@ -47,6 +47,10 @@ class Layout(NamedTuple):
     def of(cls, tensor: torch.Tensor) -> Layout:
         return cls(tensor.dtype, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
 
+    @classmethod
+    def plain(cls, dtype: torch.dtype, shape: Sequence[int]) -> Layout:
+        return cls.of(torch.empty(shape, dtype=dtype, device="meta"))
+
     @property
     def order(self) -> Order:
         """For a dense layout."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import os
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -23,10 +23,9 @@ from thalweg._torch import private, whole
 from thalweg._torch.crossing import array_of
 from thalweg._torch.decompositions import graph_decompositions
 from thalweg._torch.graphs.translation import (
-    ON_SHAPES,
     Translation,
     example,
-    is_arithmetic,
+    is_bookkeeping,
     refusal,
     spec_for,
 )
@@ -56,10 +55,7 @@ def _needed(results: list[Any]) -> list[Node]:
 
 def _check(nodes: list[Node]) -> None:
     for node in nodes:
-        is_plain = (
-            node.target is operator.getitem or node.target in ON_SHAPES or is_arithmetic(node)
-        )
-        if node.op != "placeholder" and not is_plain and (reason := refusal(node)):
+        if node.op != "placeholder" and not is_bookkeeping(node) and (reason := refusal(node)):
             raise NotImplementedError(f"{node.target} cannot be exported, because {reason}.")
 
 
@@ -72,6 +68,21 @@ def _names(program: ExportedProgram) -> list[str]:
         "_".join(map(str, path)) if path and None not in path else f"output_{at}"
         for at, path in enumerate(keys)
     ]
+
+
+def _variables(program: ExportedProgram, needed: Collection[Node]) -> dict[Node, Variable]:
+    """Tied weights get one variable."""
+    stored, shared, found = program.state_dict | program.constants, {}, {}
+    parameters = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(parameters, program.graph_signature.input_specs, strict=True):
+        if spec.kind is not InputKind.USER_INPUT and node in needed:
+            weight = stored[spec.target]
+            key = weight.data_ptr(), weight.dtype, weight.shape, weight.stride()
+            if key not in shared:
+                value = array_of(weight.cpu())
+                shared[key] = Variable(value, trainable=weight.requires_grad, name=spec.target)
+            found[node] = shared[key]
+    return found
 
 
 def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
@@ -95,29 +106,17 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
     nodes = _needed(list(results.values()))
     _check(nodes)
 
-    stored = program.state_dict | program.constants
+    variables = _variables(program, set(nodes))
     parameters = zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True)
-    arguments, variables, shared = [], {}, {}
-    for node, spec in parameters:
-        if spec.kind is InputKind.USER_INPUT:
-            if isinstance(example(node), torch.Tensor | torch.SymInt):
-                arguments.append(node)
-        elif node in nodes:
-            weight = stored[spec.target]
-            key = weight.data_ptr(), weight.dtype, weight.shape, weight.stride()
-            if key not in shared:
-                is_trained = spec.kind is InputKind.PARAMETER and weight.is_floating_point()
-                shared[key] = Variable(
-                    array_of(weight.cpu()), trainable=is_trained, name=spec.target
-                )
-            variables[node] = shared[key]
+    given = (node for node, spec in parameters if spec.kind is InputKind.USER_INPUT)
+    arguments = [node for node in given if isinstance(example(node), torch.Tensor | torch.SymInt)]
 
     def forward(*inputs: Tensor) -> dict[str, Tensor]:
         weights = {node: variable.read_value() for node, variable in variables.items()}
         translation = Translation(dict(zip(arguments, inputs, strict=True)) | weights)
         for node in nodes:
             try:
-                translation[node]
+                translation.apply([node])
             except NotStatic:
                 raise NotImplementedError(
                     f"{node.target} cannot be exported with these dynamic dimensions."
@@ -128,6 +127,6 @@ def export(program: ExportedProgram, folder: str | os.PathLike[str]) -> None:
         TensorSpec(TensorShape(spec_for(x).dims), spec_for(x).dtype, x.name) for x in arguments
     ]
     root: Any = Module()
-    root.weights = list(shared.values())
+    root.weights = list({id(variable): variable for variable in variables.values()}.values())
     root.__call__ = serve = function(forward, input_signature=specs, autograph=False)
     save(root, folder, serve, SaveOptions())

@@ -16,9 +16,9 @@ from thalweg._torch.decompositions import is_random
 from thalweg._torch.graphs.aliases import ON_STORAGE, set_results_apart, views_behind
 from thalweg._torch.graphs.stage import Stage
 from thalweg._torch.graphs.translation import (
-    ON_SHAPES,
     example,
     is_arithmetic,
+    is_bookkeeping,
     refusal,
     varying_axes,
 )
@@ -27,7 +27,7 @@ aten = torch.ops.aten
 Values = dict[Node, Any]
 _BLANKS = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 # It checks what tracing has already made sure of.
-IDLE = aten._assert_tensor_metadata.default
+_IDLE = aten._assert_tensor_metadata.default
 
 
 def _is_fallback(node: Node) -> bool:
@@ -43,8 +43,7 @@ def _left_to_pytorch(nodes: Sequence[Node], views: Collection[Node]) -> dict[Nod
     """Each such node, with the reason if it counts as a fallback."""
     left: dict[Node, str | None] = dict.fromkeys(views)
     for node in (each for each in nodes if each not in views):
-        follows = node.target is operator.getitem or node.target in ON_SHAPES or is_arithmetic(node)
-        if follows:
+        if is_bookkeeping(node):
             if all(source in left for source in node.all_input_nodes):
                 left[node] = None
         elif (
@@ -86,13 +85,9 @@ def _inputs_of(nodes: Sequence[Node]) -> list[Node]:
             else:
                 found.append(node)
     given = {formula for formula, *_ in varying_axes(found)}
-    return [
-        node
-        for node in found
-        if not (
-            isinstance(example(node), torch.SymInt) and private.formula_of(example(node)) in given
-        )
-    ]
+    symbolic = (node for node in found if isinstance(example(node), torch.SymInt))
+    redundant = {node for node in symbolic if private.formula_of(example(node)) in given}
+    return [node for node in found if node not in redundant]
 
 
 def _in_pytorch(module: GraphModule, node: Node, reason: str | None, values: Values) -> None:
@@ -122,7 +117,7 @@ def program(
         lasting: The places of its weights.
     """
     views = set(set_results_apart(module.graph, visible))
-    *nodes, output = (node for node in module.graph.nodes if node.target is not IDLE)
+    *nodes, output = (node for node in module.graph.nodes if node.target is not _IDLE)
     parameters = [node for node in nodes if node.op == "placeholder"]
     weights = {parameters[at] for at in lasting} | {n for n in nodes if n.op == "get_attr"}
     left = _left_to_pytorch(nodes, views)
@@ -136,7 +131,9 @@ def program(
             steps += [partial(_in_pytorch, module, node, left[node]) for node in group]
             continue
         inside = set(group)
-        is_read = {x: any(u not in inside and u.target is not IDLE for u in x.users) for x in group}
+        is_read = {
+            x: any(u not in inside and u.target is not _IDLE for u in x.users) for x in group
+        }
         outputs = [node for node in group if is_read[node] and example(node) is not None]
         stage = Stage(group, _inputs_of(group), outputs, weights, title)
         steps.append(partial(_in_stage, stage))

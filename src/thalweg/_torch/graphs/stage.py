@@ -75,16 +75,15 @@ class Stage:
         orders = [order_of(x) if isinstance(x, torch.Tensor) else None for x in arguments]
         with using(None), eagerly(), on_pytorchs_threads():
             variant, weights = self._variant(arguments, orders), Weights()
-            # Holding them is what lets the next call find the same ones.
-            self._weights = kept = [
-                weights.tensor(arguments[at], orders[at]) for at in variant.lasting
-            ]
             given = [self._crossed(arguments[at], orders[at], at) for at in variant.plain]
+            kept = [weights.tensor(arguments[at], orders[at]) for at in variant.lasting]
+            # Holding them is what lets the next call find the same ones.
+            self._weights = kept
             try:
-                results = variant.executor.run(given + kept)
+                results = variant.executor.run([*given, *kept])
             except InvalidArgumentError as error:
                 raise as_pytorch_error(error) from None
-        taken = {id(_owner(x._value)) for x in given}
+        taken = {id(_owner(held(tensor))) for tensor in (*given, *kept)}
         arrays = [_own_memory(on_host(held(result)), taken) for result in results]
         return list(map(_returned, arrays, variant.orders))
 
@@ -99,10 +98,10 @@ class Stage:
         if self._needs_sizes:
             sizes = (getattr(x, "shape", x) for x in arguments if not isinstance(x, float))
             key = key, tuple(sizes)
+        if known := self._variants.get(key):
+            return known
         try:
-            return self._variants.get(key) or self._variants.put(
-                key, self._trace(arguments, orders)
-            )
+            return self._variants.put(key, self._trace(arguments, orders))
         except (*REFUSALS, ValueError):
             # Every rule has been tried on fixed sizes, so one of them must be missing these.
             if self._needs_sizes:
@@ -113,30 +112,23 @@ class Stage:
     def _trace(self, arguments: Sequence[Any], orders: list[Order | None]) -> _Variant:
         outer, weights = Graph("weights"), Weights()
         graph, values = Graph(self._title, outer), {}
-        plain, lasting = [], []
+        plain, lasting = list[int](), list[int]()
         with graph.as_default():
-            for at, (node, value, order) in enumerate(
-                zip(self.inputs, arguments, orders, strict=True)
-            ):
+            for at, node in enumerate(self.inputs):
+                value, (dtype, shape, *_) = arguments[at], self._specs[at]
                 if self._needs_sizes and is_size(node):
                     values[node] = value
                     continue
-                spec = self._specs[at]
-                shape: Any = tuple(getattr(value, "shape", ())) if self._needs_sizes else spec.dims
-                spec = Spec(spec.dtype, tuple(shape[axis] for axis in order or range(len(shape))))
+                sizes: Any = tuple(getattr(value, "shape", ())) if self._needs_sizes else shape
+                order = orders[at] or tuple(range(len(sizes)))
+                spec = Spec(dtype, tuple(sizes[axis] for axis in order))
+                lasts = node in self._lasting and UNKNOWN not in sizes and weights.can_watch(value)
+                (lasting if lasts else plain).append(at)
                 # The engine expects a captured tensor to stay the same.
-                if node in self._lasting and UNKNOWN not in shape and weights.can_watch(value):
-                    stored = graph.capture(outer.add_parameter(spec))
-                    lasting.append(at)
-                else:
-                    stored = graph.add_parameter(spec)
-                    plain.append(at)
-                values[node] = (
-                    stored if order is None else shapes.transposed(stored, inverse(order))
-                )
+                stored = graph.capture((outer if lasts else graph).add_parameter(spec))
+                values[node] = shapes.transposed(stored, inverse(order))
             translation = Translation(values)
-            for node in self._nodes:
-                translation[node]
+            translation.apply(self._nodes)
             results = [_stored(node, translation[node]) for node in self.outputs]
             graph.finish([tensor for tensor, _ in results])
         reason = f"{self._title} was new"
@@ -157,8 +149,8 @@ def _stored(node: Node, value: Any) -> tuple[Tensor, Order | None]:
     return shapes.transposed(value, order), inverse(order)
 
 
-def _owner(array: Array) -> Any:
-    return array.base if isinstance(array.base, np.ndarray) else array
+def _owner(array: Any) -> Any:
+    return array.base if isinstance(getattr(array, "base", None), np.ndarray) else array
 
 
 def _own_memory(array: Array, taken: set[int]) -> Array:

@@ -61,6 +61,11 @@ def is_arithmetic(node: Node) -> bool:
     return node.target in ON_SIZES and not has_floats and all(map(is_size, node.all_input_nodes))
 
 
+def is_bookkeeping(node: Node) -> bool:
+    """Whether the node only picks one of several results, or works on sizes."""
+    return node.target is operator.getitem or node.target in ON_SHAPES or is_arithmetic(node)
+
+
 def spec_for(node: Node) -> Spec:
     """For a tensor or a number that enters a graph."""
     value = example(node)
@@ -118,6 +123,11 @@ class Translation:
         if node not in self._values:
             self._values[node] = self._computed(node)
         return self._values[node]
+
+    def apply(self, nodes: Iterable[Node]) -> None:
+        """Taking them in order keeps a long chain from recursing."""
+        for node in nodes:
+            self._values[node] = self[node]
 
     def _computed(self, node: Node) -> Any:
         if node.target is operator.getitem and node.args[0] in self._values:
