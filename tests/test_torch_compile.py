@@ -25,15 +25,6 @@ def compiled(function, **options):
     return torch.compile(function, backend="thalweg", **options)
 
 
-def test_the_back_end_is_found_with_no_import():
-    run_python("""
-        import torch
-        assert torch.compile(lambda x: x * 2, backend="thalweg")(torch.ones(1)) == 2
-        import thalweg
-        assert thalweg.statistics()["compiles"] == 1
-    """)
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
 def test_a_dense_tensor_crosses_with_no_copy(dtype):
     x = torch.ones(2, 3, 4, 5, dtype=dtype).contiguous(memory_format=torch.channels_last)
@@ -190,6 +181,34 @@ def test_weights_stay_packed_until_they_are_written(write, is_mapped, tmp_path):
     assert bool(first["conversions"]) == can_pack and not second["conversions"]
     WRITES[write](model)
     assert_same(forward(x), model(x))
+
+
+def test_a_frozen_weight_stays_packed_while_others_train():
+    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32).requires_grad_(False))
+    forward, optimizer, conversions = compiled(model), torch.optim.SGD(model.parameters()), []
+    for _ in range(3):
+        with counting() as counts:
+            forward(torch.randn(4, 32)).sum().backward()
+        optimizer.step()
+        conversions.append(counts["conversions"])
+    assert conversions == [1, 0, 0]
+
+
+def test_the_back_end_needs_no_import_and_runs_on_pytorchs_threads():
+    run_python(
+        """
+        import threading, torch
+        forward = torch.compile(lambda x: (x @ x).tanh(), backend="thalweg")
+        x = torch.randn(300, 300)
+        results = [torch.set_num_threads(count) or forward(x) for count in (1, 3, 5)]
+        assert all(map(results[0].equal, results))
+        torch.testing.assert_close(results[0], (x @ x).tanh(), atol=1e-4, rtol=0)
+        assert "thalweg" not in [thread.name for thread in threading.enumerate()]
+        import thalweg
+        assert thalweg.statistics()["compiles"]
+        """,
+        THALWEG_THREADS="3",
+    )
 
 
 @pytest.mark.parametrize("is_shared_first", [False, True])

@@ -116,3 +116,23 @@ def test_pytorchs_fused_encoder_needs_no_fallback(options, way):
     _, forward, device = prepared(model, way)
     assert_same(forward(x.to(device)), model(x))
     assert not thalweg.torch.report().fallbacks
+
+
+def test_dropout_can_be_drawn_on_the_device():
+    def masks(way, seed):
+        _, forward, device = prepared(nn.Dropout(0.25), way)
+        x = torch.ones(100, 200, device=device, requires_grad=True)
+        torch.manual_seed(seed)
+        first, second = forward(x), forward(x)
+        assert_same(torch.autograd.grad(first.sum(), x)[0], first)
+        return torch.stack([first, second]).cpu() > 0
+
+    exact = masks("compile", 1)
+    thalweg.torch.draw_dropout_on_device()
+    try:
+        found, again, other = masks("compile", 1), masks("lazy", 1), masks("compile", 2)
+    finally:
+        thalweg.torch.draw_dropout_on_device(False)
+    assert found.equal(again) and abs(found.float().mean() - 0.75) < 0.01
+    assert not (found.equal(other) or found.equal(exact) or found[0].equal(found[1]))
+    assert not thalweg.torch.report().fallbacks

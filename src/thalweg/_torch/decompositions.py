@@ -11,6 +11,7 @@ from torch import Tensor
 
 from thalweg._torch import encoders, private, whole
 from thalweg._torch.crossing import inverse, traced_order
+from thalweg._torch.dropout import dropout
 from thalweg._torch.lowering.table import rule_for
 
 aten = torch.ops.aten
@@ -22,16 +23,6 @@ bucketize.Tensor dist grid_sampler_2d narrow_copy permute_copy upsample_bicubic2
 upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
 upsample_trilinear3d upsample_bilinear2d.vec upsample_nearest2d.vec upsample_trilinear3d.vec
 upsample_nearest1d.vec upsample_nearest3d.vec vdot view_copy"""
-
-
-def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
-    """The mask is drawn just as PyTorch draws it on the CPU, so a seed gives the same one."""
-    if is_training is False:
-        return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    order = traced_order(x)
-    blank = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
-    mask = aten.bernoulli.p(blank, 1 - p).permute(inverse(order))
-    return x * mask * (0 if p == 1 else 1 / (1 - p)), mask
 
 
 def _max_pool_gradient(g: Tensor, x: Tensor, *settings: Any) -> Tensor:
@@ -89,7 +80,7 @@ def decompositions() -> dict[private.Op, Callable[..., Any]]:
     # Drawing in any other way than PyTorch's kernel does would give other numbers for a seed.
     kept = {op: f for op, f in found.items() if rule_for(op) is None and not is_random(op)}
     return kept | {
-        aten.native_dropout.default: _dropout,
+        aten.native_dropout.default: dropout,
         aten._native_multi_head_attention.default: encoders.attention,
         aten._transformer_encoder_layer_fwd.default: encoders.layer,
         aten.native_batch_norm.default: _batch_norm,

@@ -37,6 +37,12 @@ def _declare(signature: str) -> Callable[[Callable[..., Any]], Any]:
     return torch.library.register_fake(name, lib=library)
 
 
+@_declare("chosen(Tensor key, SymInt[] shape, Scalar share) -> Tensor")
+def _chosen(key: Tensor, shape: Sequence[int], share: float) -> Tensor:
+    """A mask that is true at about that share of its places."""
+    return key.new_empty(shape, dtype=torch.bool)
+
+
 @_declare(
     "max_pool_backward(Tensor g, Tensor x, int[] window, int[] stride, int[] padding, "
     "int[] dilation, bool ceil_mode) -> Tensor"

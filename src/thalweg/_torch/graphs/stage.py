@@ -20,7 +20,6 @@ from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor
 from thalweg._runtime.lazy.queue import using
 from thalweg._torch.crossing import (
     Order,
-    dense_array,
     inverse,
     order_of,
     tensor_over,
@@ -28,7 +27,7 @@ from thalweg._torch.crossing import (
 )
 from thalweg._torch.errors import as_pytorch_error
 from thalweg._torch.graphs.translation import Translation, example, is_size, spec_for
-from thalweg._torch.graphs.weights import Weights
+from thalweg._torch.graphs.weights import Weights, array_to_read
 from thalweg._torch.lowering import shapes
 from thalweg._torch.lowering.table import REFUSALS
 from thalweg._torch.report import ReportingExecutor
@@ -90,7 +89,7 @@ class Stage:
     def _crossed(self, value: Any, order: Order | None, at: int) -> EagerTensor:
         dtype = self._specs[at].dtype
         if isinstance(value, torch.Tensor):
-            return EagerTensor(dense_array(value, order), dtype)
+            return EagerTensor(array_to_read(value, order), dtype)
         return EagerTensor(np.array(value, dtype._numpy), dtype)
 
     def _variant(self, arguments: Sequence[Any], orders: list[Order | None]) -> _Variant:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from thalweg._core.resident import tensor_of
-from thalweg._core.tensor import Tensor
+from thalweg._core.tensor import Array, Tensor
 from thalweg._runtime import placement
 from thalweg._torch import private
 from thalweg._torch.crossing import DTYPES, Order, dense_array
@@ -28,6 +28,15 @@ class _Contents:
 
     def __init__(self) -> None:
         self.tensors: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
+
+
+def array_to_read(tensor: torch.Tensor, order: Order | None) -> Array:
+    """DLPack clears the mark, which a frozen weight must keep when a gradient reads it."""
+    was_unwritten = private.is_unwritten(tensor)
+    array = dense_array(tensor, order)
+    if was_unwritten and not private.is_unwritten(tensor):
+        private.mark_unwritten(tensor)
+    return array
 
 
 class Weights:

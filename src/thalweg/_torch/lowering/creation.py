@@ -48,3 +48,9 @@ def arange(start: Any, end: Any, step: Any, dtype: DType) -> Tensor:
 
 lowers("arange.start", fixed=("start", "end"))(lambda low, end, dtype: arange(low, end, 1, dtype))
 lowers("arange", fixed=("end",))(lambda end, dtype: arange(0, end, 1, dtype))
+
+
+@lowers("thalweg::chosen")
+def chosen(key: Tensor, shape: Sequence[Size], share: Any) -> Tensor:
+    draws = raw.StatelessRandomUniform(list(shape), key, dtype=dtypes.float32)
+    return draws < as_tensor(share, dtypes.float32)
