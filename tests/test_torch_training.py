@@ -22,6 +22,7 @@ import thalweg.torch
 
 # PoCL takes minutes to build the kernels of the whole ResNet-18.
 IS_THOROUGH = os.environ.get("THOROUGH") == "1"
+SLOW_ON_OPENCL = [("resnet", "lazy"), ("transformer", "lazy")]
 MODELS = {
     "resnet": (lambda: resnet() if IS_THOROUGH else resnet(8, (1, 1)), (8, 3, 64, 64)),
     "transformer": (lambda: Transformer(layers=1 + IS_THOROUGH, dropout=0.1), (8, 12)),
@@ -41,6 +42,8 @@ def flat(tensors):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", MODELS)
 def test_training_matches_eager(name, way, underneath):  # noqa: F811
+    if underneath == "opencl" and (name, way) in SLOW_ON_OPENCL and not IS_THOROUGH:
+        pytest.skip("`make torch-conformance` runs it.")
     build, shape = MODELS[name]
     model, data = build(), batches(shape)
     with counting() as counts:
