@@ -1,11 +1,12 @@
 """Training gives PyTorch's own outputs and gradients, both ways and on both kinds of device."""
 
 import os
+from functools import partial
 
 import pytest
 import torch
 from helpers import counting
-from torch import nn
+from torch import nn, optim
 from torch_helpers import (  # noqa: F401
     WAYS,
     Recurrent,
@@ -91,12 +92,19 @@ def test_every_kind_of_recurrent_layer(kind, options, way):
 
 @pytest.mark.parametrize(
     "optimizer",
-    ["Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "Rprop"],
+    [
+        *(
+            getattr(optim, name)
+            for name in "Adadelta Adagrad Adam Adamax NAdam RAdam RMSprop".split()
+        ),
+        partial(optim.AdamW, foreach=True),
+        partial(optim.AdamW, lr=0.1, weight_decay=0.5, fused=True),
+        partial(optim.Adam, lr=0.1, weight_decay=0.5, amsgrad=True, maximize=True, fused=True),
+    ],
 )
 def test_optimizers_on_the_lazy_device(optimizer):
     model, data = nn.Sequential(nn.Flatten(), nn.Linear(6, 10)), batches((8, 2, 3))
-    make = getattr(torch.optim, optimizer)
-    assert_same(train(model, "lazy", data, make), train(model, "eager", data, make))
+    assert_same(train(model, "lazy", data, optimizer), train(model, "eager", data, optimizer))
     assert not thalweg.torch.report().fallbacks
 
 

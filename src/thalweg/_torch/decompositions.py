@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from thalweg._torch import encoders, private, whole
 from thalweg._torch.crossing import inverse, traced_order
 from thalweg._torch.dropout import dropout
+from thalweg._torch.fused_adam import adam
 from thalweg._torch.lowering.table import rule_for
 
 aten = torch.ops.aten
@@ -80,6 +81,8 @@ def decompositions() -> dict[private.Op, Callable[..., Any]]:
     # Drawing in any other way than PyTorch's kernel does would give other numbers for a seed.
     kept = {op: f for op, f in found.items() if rule_for(op) is None and not is_random(op)}
     return kept | {
+        aten._fused_adam_.default: partial(adam, False),
+        aten._fused_adamw_.default: partial(adam, True),
         aten.native_dropout.default: dropout,
         aten._native_multi_head_attention.default: encoders.attention,
         aten._transformer_encoder_layer_fwd.default: encoders.layer,
