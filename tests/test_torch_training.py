@@ -47,12 +47,13 @@ def test_training_matches_eager(name, way, underneath):  # noqa: F811
         pytest.skip("`make torch-conformance` runs it.")
     build, shape = MODELS[name]
     model, data = build(), batches(shape)
+    optimizer = partial(optim.SGD, lr=1e-4 if name == "resnet" else 0.01, momentum=0.9)
     with counting() as counts:
-        found = train(model, way, data)
-    expected = train(model, "eager", data)
+        found = train(model, way, data, optimizer)
+    expected = train(model, "eager", data, optimizer)
     if name == "resnet":
         # Some of its many ReLUs round to the other side of 0, as they do between PyTorch's own
-        # float32 and float64. The next test is free of that.
+        # float32 and float64, and long steps would magnify that. The next test is free of it.
         for ours, theirs in zip(found[0], expected[0], strict=True):
             assert_same(ours[0], theirs[0], 1e-2)
             assert (flat(ours[1:]) - flat(theirs[1:])).norm() < 0.05 * flat(theirs[1:]).norm()

@@ -99,5 +99,7 @@ def register() -> list[torch.library.Library]:
     aten.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
     others.fallback(_untraced(lambda op, *args, **kwargs: kernel_of(op)(*args, **kwargs)), _KEY)
     torch.serialization.register_package(0, lambda storage: None, _loaded)
+    # Autograd starts its threads once, so it has none for a device that came after a backward pass.
+    torch.autograd.set_multithreading_enabled(False)
     register_optimizer_step_post_hook(_after_step)
     return [aten, others]
