@@ -8,7 +8,7 @@ SHARED ?= ../shared
 GPU_PYTHON ?= .venv-gpu/bin/python
 
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
-.PHONY: aot-tools aot-conformance bench-aot
+.PHONY: soak aot-tools aot-conformance bench-aot
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
@@ -102,3 +102,6 @@ oracle: .venv/.ready .venv-peer/.ready
 	$(OTHERS) -m pip install -q torch==2.13.0 keras==3.15.1 jax onnx onnxruntime grain \
 		pandas pytest scikit-learn scipy tensorboard -e .
 	touch $@
+
+soak: .venv/.ready
+	for job in steps shapes models; do $(BIN)/thalweg run tests/soak.py $$job || exit; done

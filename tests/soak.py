@@ -1,6 +1,6 @@
 """Prints how much the process's memory grows over a long job. `make soak` runs each at full length.
 
-    python -m thalweg run tests/soak.py JOB [COUNT]
+python -m thalweg run tests/soak.py JOB [COUNT]
 """
 
 import ctypes
@@ -59,7 +59,7 @@ def shapes():
 
 def models():
     """Each is of a new width, so it has kernels of its own."""
-    for width in range(8, 1 << 12):
+    for width in np.random.default_rng(0).permutation(range(8, 520)).tolist():
         model = network(width)
         model.compile("adam", "mse", jit_compile=True)
         yield model.train_on_batch(np.ones((4, 2, 16)), np.ones((4, 2, 4)))

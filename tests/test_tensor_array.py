@@ -134,3 +134,21 @@ def test_integers_that_a_loop_pushes_come_back_whether_or_not_they_are_equal(pus
         return last, first
 
     assert last_and_first(tf.constant(4)) == (pushed(3), pushed(0))
+
+
+def test_a_loops_gradient_does_not_save_a_growing_array_on_each_trip():
+    @tf.function
+    def gradient(x, count):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            powers = tf.TensorArray(x.dtype, 0, dynamic_size=True)
+            for at in tf.range(count):
+                powers = powers.write(at, x ** tf.cast(at + 1, x.dtype))
+            total = tf.reduce_sum(powers.stack())
+        return tape.gradient(total, x)
+
+    arguments = tf.constant(2.0), tf.constant(3)
+    assert float(gradient(*arguments)) == 1 + 4 + 12
+    nodes = gradient.get_concrete_function(*arguments).graph.nodes
+    saved = [x._content for node in nodes for x in node.outputs if x._content is not None]
+    assert saved and all(each.dtype is not tf.variant for each in saved)

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from thalweg._api.exports import export, export_all, export_function
+from thalweg._api.exports import export, export_function
 from thalweg._core import dtypes, nest
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
@@ -171,4 +171,5 @@ _NAMES = {
     "save": lambda dataset, *args, **kwargs: dataset.save(*args, **kwargs),
     "to_variant": lambda dataset: dataset._handle,
 }
-export_all({f"data.experimental.{name}": value for name, value in _NAMES.items()})
+for _name, _value in _NAMES.items():
+    export(f"data.experimental.{_name}")(_value)

@@ -46,6 +46,8 @@ def _overloadable(value: Any, paths: tuple[str, ...]) -> Any:
                     return result
             raise
 
+    # Pickle finds a function by these.
+    function.__module__, _, function.__qualname__ = f"thalweg.{paths[0]}".rpartition(".")
     return function
 
 

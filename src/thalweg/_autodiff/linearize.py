@@ -10,7 +10,7 @@ from thalweg._autodiff.slices import Slices
 from thalweg._autodiff.tape import Gradient, Tape, is_differentiable, or_zeros
 from thalweg._core.context import entered
 from thalweg._core.graph import Graph, writes_state
-from thalweg._core.registry import raw
+from thalweg._core.registry import Op, raw
 from thalweg._core.tensor import SymbolicTensor, Tensor, spec_of
 
 
@@ -28,6 +28,12 @@ class _Backward(Graph):
                 copies = self.execute(node._op, node.inputs, node._attrs)
                 self._stand_ins[id(tensor)] = copies[tensor.value_index]
         return super().capture(tensor)
+
+    def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+        # Saving a whole list on each trip of a loop, for its length, would take quadratic time.
+        if op is raw.TensorListLength and getattr(inputs[0], "graph", None) is self.parent:
+            return list(map(self.capture, self.parent.execute(op, inputs, attrs)))  # type: ignore[union-attr]
+        return super().execute(op, inputs, attrs)
 
 
 class Linearization:

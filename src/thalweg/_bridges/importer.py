@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+_FOR_CHILDREN = os.path.join(os.path.dirname(__file__), "for-children")
 
 
 class _Finder:
@@ -53,3 +56,5 @@ def install() -> None:
             "call thalweg.install() before anything imports tensorflow or keras."
         )
     serve("tensorflow")
+    if _FOR_CHILDREN not in sys.path:
+        sys.path.insert(1, _FOR_CHILDREN)

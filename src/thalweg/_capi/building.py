@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -18,6 +19,7 @@ from thalweg._capi import declarations
 from thalweg._capi.declarations import NATIVE, PRIVATE_HEADER, Function, Header
 from thalweg._core.errors import FailedPreconditionError
 from thalweg._core.version import TENSORFLOW_VERSION
+from thalweg._devices import disk_cache
 from thalweg._formats.files import accessing, replacing
 
 _MAJOR = TENSORFLOW_VERSION.partition(".")[0]
@@ -125,7 +127,7 @@ def _write(folder: Path, files: dict[str, str]) -> None:
             file.write(text.encode())
 
 
-def _compile(sources: dict[str, str], soname: str, target: Path) -> None:
+def _compiled(sources: dict[str, str], soname: str) -> bytes:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if shutil.which(compiler[0]) is None:
         raise _lacking(
@@ -144,8 +146,7 @@ def _compile(sources: dict[str, str], soname: str, target: Path) -> None:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:
             raise _lacking(f"{compiler[0]} could not build {soname}:\n{done.stderr[-2000:]}")
-        with replacing(str(target)) as file:
-            file.write(Path(folder, "library").read_bytes())
+        return Path(folder, "library").read_bytes()
 
 
 def _python_library() -> str:
@@ -174,9 +175,11 @@ def build_library(out: str) -> None:
     """`thalweg capi`. The library uses this Python and these packages, wherever it is copied."""
     sources, folder = _sources(_python_library()), Path(out, "lib")
     whole = f"{_NAMES[0]}.{TENSORFLOW_VERSION}"
+    code = _compiled(sources, f"{_NAMES[0]}.{_MAJOR}")
     with accessing(out):
         folder.mkdir(parents=True, exist_ok=True)
-        _compile(sources, f"{_NAMES[0]}.{_MAJOR}", folder / whole)
+        with replacing(folder / whole) as file:
+            file.write(code)
         for name in _NAMES:
             _link(folder / f"{name}.{_MAJOR}", whole)
             _link(folder / name, f"{name}.{_MAJOR}")
@@ -184,16 +187,16 @@ def build_library(out: str) -> None:
     _write(folder, {"pkgconfig/tensorflow.pc": _PACKAGE_CONFIG})
 
 
-def shim(cache: Path) -> Iterator[Path]:
-    """The library for a running Python, and then an empty one for each of its other names."""
-    sources = _sources("")
-    folder = cache / f"capi-{hashlib.sha256(repr(sources).encode()).hexdigest()[:20]}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if folder.stat().st_uid != os.getuid():
-        raise PermissionError(f"{folder} belongs to another user.")
+def shim() -> Iterator[str]:
+    """Paths of the library for a running Python, and then of an empty one for each other name."""
     empty = {"empty.c": "", "symbols.map": _SYMBOL_VERSION}
     sonames = [*(f"{name}.{_MAJOR}" for name in _NAMES), "_pywrap_tensorflow_internal.so"]
     for at, soname in enumerate(sonames):
-        if not (folder / soname).exists():
-            _compile(empty if at else sources, soname, folder / soname)
-        yield folder / soname
+        sources = empty if at else _sources("")
+        key = hashlib.sha256(repr((platform.machine(), soname, sources)).encode()).hexdigest()
+        if (code := disk_cache.read(key)) is None:
+            disk_cache.write(key, code := _compiled(sources, soname))
+        # It stays open, since the loader knows a library by its path.
+        with open(descriptor := os.memfd_create(soname), "wb", closefd=False) as file:
+            file.write(code)
+        yield f"/proc/self/fd/{descriptor}"

@@ -14,9 +14,10 @@ _DIGEST_BYTES = 32
 _MAX_BYTES = 256 << 20
 # Entries whose key starts like this trim the cache, which spares most writes a directory scan.
 _TRIM_PREFIX = "00"
+_PARTIAL = "kernel-"
 
 
-def folder() -> Path:
+def _folder() -> Path:
     return Path(os.environ.get("THALWEG_CACHE") or platformdirs.user_cache_path("thalweg"))
 
 
@@ -26,7 +27,7 @@ def _digest(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     try:
-        with open(folder() / f"{key}.o", "rb") as file:
+        with open(_folder() / f"{key}.o", "rb") as file:
             # This is code that will run, so it must be the user's own.
             if os.fstat(file.fileno()).st_uid != os.getuid():
                 return None
@@ -37,22 +38,27 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    place = folder()
+    folder = _folder()
     with contextlib.suppress(OSError):
-        place.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=place, suffix=".part")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(".part", _PARTIAL, folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(_digest(key, code) + code)
-            os.replace(temporary, place / f"{key}.o")
+            os.replace(temporary, folder / f"{key}.o")
         finally:
             Path(temporary).unlink(missing_ok=True)
         if key.startswith(_TRIM_PREFIX):
-            _trim(place)
+            _trim(folder)
 
 
-def _trim(place: Path) -> None:
-    entries = [(path.stat(), path) for path in place.glob("[0-9a-f]" * 64 + ".o")]
+def _trim(folder: Path) -> None:
+    """Files that a killed process left half written count too, and go once they are the oldest."""
+    entries = []
+    for path in (*folder.glob("[0-9a-f]" * 64 + ".o"), *folder.glob(f"{_PARTIAL}*.part")):
+        # Another process may be trimming too.
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
     kept = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         kept += status.st_size

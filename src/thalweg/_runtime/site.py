@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from thalweg import _devices
+from thalweg._compiler import dense_lists
 from thalweg._compiler.blocks import is_constant
 from thalweg._compiler.specialise import Specialiser
 from thalweg._core import dtypes
@@ -19,7 +21,7 @@ from thalweg._core.errors import NotStatic, OpError
 from thalweg._core.graph import Node, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.settings import Settings
-from thalweg._core.sizes import UNKNOWN, product
+from thalweg._core.sizes import UNKNOWN, Assumptions, product
 from thalweg._core.tensor import Tensor, dims
 from thalweg._devices.backend import Backend
 from thalweg._ops.state import read
@@ -125,8 +127,27 @@ class Site:
         expected = self.executor.sizes_vary and role is Role.ARRAY and is_unknown
         return expected or self._first_sizes[key] is None
 
+    @cached_property
+    def _end_of_host_ops(self) -> int:
+        """The nodes before this cannot begin a cluster, whatever their arguments are."""
+        handles = Specialiser(self.backend, Assumptions(), self.is_here).handles
+        nodes = self.executor.nodes[self.start :]
+
+        def is_hosts(node: Node) -> bool:
+            is_on_list = any(x.dtype is dtypes.variant for x in node.inputs)
+            is_left = not handles(node._op) or (is_on_list and node._op in dense_lists.RULES)
+            return is_left and node._device == nodes[0]._device
+
+        return self.start + len(list(takewhile(is_hosts, nodes)))
+
+    def _on_host(self, stop: int, values: Values) -> int:
+        context = NUMPY_ONLY if self._remote is None else UNFOLDING
+        return self.executor.interpret(self.start, stop, values, context)
+
     def run(self, values: Values) -> int:
         """Runs at least one node, and returns the position of the next."""
+        if self._end_of_host_ops > self.start:
+            return self._on_host(self._end_of_host_ops, values)
         while True:
             known = self.clusters
             for cluster in known:
@@ -134,8 +155,7 @@ class Site:
                 if succeeded:
                     return cluster.stop
                 if succeeded is not None and cluster.stop == self.start:
-                    context = NUMPY_ONLY if self._remote is None else UNFOLDING
-                    return self.executor.interpret(self.start, self.start + 1, values, context)
+                    return self._on_host(self.start + 1, values)
                 if succeeded is not None:
                     # The cluster changed nothing. Op by op, its nodes raise eager's own error.
                     self.executor.interpret(self.start, cluster.stop, values)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import pkgutil
 import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from thalweg._core import dtypes, nest
@@ -325,6 +327,15 @@ class Function(Trackable):
     def __deepcopy__(self, memo: Any) -> Function:
         return self._copy_for(copy.deepcopy(self.python_function, memo))
 
+    def __reduce__(self) -> Any:
+        """One that took its function's name is pickled by that. Any other leaves its traces."""
+        name = getattr(self, "__qualname__", "")
+        with suppress(ImportError, AttributeError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        options = self._autograph, self._jit_compile, self._reduce_retracing
+        return function, (self.python_function, self.input_signature, *options)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """Each instance has traces of its own, which do not keep it alive."""
         if instance is None:
@@ -366,6 +377,9 @@ class BoundFunction(Trackable):
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return self._function._trackable_children(save_type)
+
+    def __reduce__(self) -> Any:
+        return getattr, (self.__self__, self.__name__)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_function"), name)

@@ -15,7 +15,7 @@ from thalweg._capi.plugins import graph_pass, kernels
 from thalweg._capi.plugins.streams import Card, Platform
 from thalweg._capi.plugins.structs import Struct, call
 from thalweg._core.errors import FailedPreconditionError, NotFoundError
-from thalweg._devices import disk_cache, machine
+from thalweg._devices import machine
 from thalweg._devices.interface import Plugin, Unavailable
 from thalweg._formats import messages
 from thalweg._runtime import profiler, whole_ops
@@ -36,9 +36,9 @@ STRUCTS["TF_Buffer"] = (tuple, lambda buffer: buffer[0])
 def _provide_symbols() -> None:
     """A plugin may link to nothing, so they must be global before it is opened."""
     if native() is None:
-        main, *others = building.shim(disk_cache.folder())
+        main, *others = building.shim()
         binding.attach(main)
-        _shims.extend(ffi.dlopen(str(path)) for path in others)
+        _shims.extend(map(ffi.dlopen, others))
     native().thalweg_make_global()
 
 
