@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 USERS, FILMS, TASTES, WIDTH = 500, 300, 8, 32
-EPOCHS = int(sys.argv[1]) if sys.argv[1:] else 30
+EPOCHS = int(sys.argv[1]) if sys.argv[1:] else 3
 tf.keras.utils.set_random_seed(0)
 random = np.random.default_rng(0)
 liking = random.normal(size=(USERS, TASTES)) @ random.normal(size=(TASTES, FILMS))

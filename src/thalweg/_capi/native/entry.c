@@ -83,13 +83,16 @@ static void start(void) {
   bool has_python = PYTHON(int, Py_IsInitialized, void) != NULL;
   if (has_python && PYTHON(int, Py_IsInitialized, void)()) {
     run("as_guest");
+    if (!resolver) thalweg_detach("libtensorflow needs Thalweg in the Python that has loaded it.");
   } else if (!access(PYTHON_LANDMARK, R_OK) &&
              (has_python || dlopen(PYTHON_LIBRARY, RTLD_NOW | RTLD_GLOBAL))) {
     start_own_python();
   }
   if (resolver) return;
-  thalweg_detach("libtensorflow could not start Thalweg with " PYTHON_LIBRARY
-                 ". If that Python or its packages have moved, run `thalweg capi` again.");
+  if (!*failure) {
+    thalweg_detach("libtensorflow could not start Thalweg with " PYTHON_LIBRARY
+                   ". If that Python or its packages have moved, run `thalweg capi` again.");
+  }
   fprintf(stderr, "%s\n", failure);
 }
 
