@@ -13,6 +13,7 @@ WITH_TORCH := .venv-torch-$(TORCH)
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
 .PHONY: aot-tools aot-conformance bench-aot
 .PHONY: test-torch torch-conformance bench-torch
+.PHONY: soak aot-tools aot-conformance bench-aot
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
@@ -130,3 +131,6 @@ $(WITH_TORCH)/.models: $(WITH_TORCH)/.ready
 	$(OTHERS) -m pip install -q torch==2.13.0 keras==3.15.1 jax onnx onnxruntime grain \
 		pandas pytest scikit-learn scipy tensorboard -e .
 	touch $@
+
+soak: .venv/.ready
+	for job in steps shapes models; do $(BIN)/thalweg run tests/soak.py $$job || exit; done
