@@ -11,7 +11,6 @@ TORCH ?= 2.13.0
 WITH_TORCH := .venv-torch-$(TORCH)
 
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
-.PHONY: aot-tools aot-conformance bench-aot
 .PHONY: test-torch torch-conformance bench-torch
 .PHONY: soak aot-tools aot-conformance bench-aot
 
