@@ -87,6 +87,7 @@ def test_an_op_with_no_rule_runs_in_pytorch_between_two_graphs():
     [
         lambda x: (x[1:].as_strided((2, 2), (1, 3), 2) + 1, x.as_strided((3,), (7,)) * 2),
         lambda x: (x * 2)[1:].split(2)[1].as_strided((4,), (2,), 1) + 1,
+        lambda x: (x.T * 2).as_strided((2, 3), (7, 2), 1).mul_(3) + 1,
         lambda x: x[x > 0].sum() + x.nonzero().shape[0],
         lambda x: torch.fft.rfft(x * 2).abs() + 1,
         lambda x: x + torch.rand_like(x) * functional.dropout(x.T, 0.5).T + torch.randn(6),
@@ -117,7 +118,8 @@ def test_results_share_memory_with_nothing(mode):
 def test_a_result_that_is_a_view_is_one_of_its_base(dynamic):
     def function(x):
         doubled = x * 2
-        return x[1:, ::2], x.expand(2, 4, 6), doubled.T[2], doubled.split(3)[1], doubled.sin()
+        views = x[1:, ::2], x.expand(2, 4, 6), doubled.T[2], doubled.split(3)[1]
+        return *views, x.as_strided((3, 3), (1, 2)), doubled.as_strided((4,), (5,), 2).sin()
 
     def outcome(function):
         x = torch.arange(24.0).view(4, 6).requires_grad_()

@@ -77,11 +77,19 @@ def order_of(tensor: torch.Tensor) -> Order | None:
     return None if tensor.is_contiguous() else dense_order(tensor.shape, tensor.stride())
 
 
+def _traced_dense_order(tensor: torch.Tensor) -> Order | None:
+    shape, strides = ([*map(private.example_of, each)] for each in (tensor.shape, tensor.stride()))
+    return None if None in (*shape, *strides) else dense_order(shape, strides)
+
+
 def traced_order(tensor: torch.Tensor) -> Order:
     """How the axes lie in memory. The sizes may be symbolic, and the elements need not be dense."""
-    shape, strides = ([*map(private.example_of, each)] for each in (tensor.shape, tensor.stride()))
-    is_known = None not in (*shape, *strides)
-    return (is_known and dense_order(shape, strides)) or tuple(range(tensor.ndim))
+    return _traced_dense_order(tensor) or tuple(range(tensor.ndim))
+
+
+def stored_order(tensor: torch.Tensor) -> Order | None:
+    """The same, but only if the elements fill the start of the storage."""
+    return _traced_dense_order(tensor) if private.example_of(tensor.storage_offset()) == 0 else None
 
 
 def dense_array(tensor: torch.Tensor, order: Order | None) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from thalweg._torch import encoders, private, whole
-from thalweg._torch.crossing import inverse, traced_order
 from thalweg._torch.dropout import dropout
 from thalweg._torch.fused_adam import adam
 from thalweg._torch.lowering.table import rule_for
@@ -47,34 +46,6 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *re
     return tuple(results)
 
 
-def _places(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any) -> Tensor | None:
-    """A graph has no storage, so this can be found only for a view that stays inside `x`."""
-    last = (offset or 0) + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-    if x.storage_offset() or not x.permute(traced_order(x)).is_contiguous() or last >= x.numel():
-        return None
-    places = torch.full((), offset or 0, dtype=torch.int64, device=x.device)
-    for length, stride in zip(shape, strides, strict=True):
-        places = places[..., None] + torch.arange(length, device=x.device) * stride
-    return places
-
-
-def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any = None) -> Any:
-    places = _places(x, shape, strides, offset)
-    if places is None:
-        return NotImplemented
-    return x.permute(traced_order(x)).reshape(-1).index_select(0, places.reshape(-1)).view(shape)
-
-
-def _as_strided_scatter(
-    x: Tensor, part: Tensor, shape: Any, strides: Any, offset: Any = None
-) -> Any:
-    places, order = _places(x, shape, strides, offset), traced_order(x)
-    if places is None:
-        return NotImplemented
-    flat = x.permute(order).reshape(-1).index_put([places], part)
-    return flat.view(x.permute(order).shape).permute(inverse(order))
-
-
 @cache
 def decompositions() -> dict[private.Op, Callable[..., Any]]:
     found = private.decompositions(tuple(_EXTRAS.split()))
@@ -93,8 +64,6 @@ def decompositions() -> dict[private.Op, Callable[..., Any]]:
 
 def graph_decompositions() -> dict[private.Op, Callable[..., Any]]:
     return decompositions() | {
-        aten.as_strided.default: _as_strided,
-        aten.as_strided_scatter.default: _as_strided_scatter,
         aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
     }
 

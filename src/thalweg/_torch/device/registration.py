@@ -19,7 +19,7 @@ from thalweg._torch.lowering.table import RULES
 
 _KEY = "PrivateUse1"
 # These have rules for graphs, but on the device they only lay out a storage.
-_LEFT_ALONE = ("_unsafe_view", "empty_permuted", "new_empty_strided")
+_LEFT_ALONE = ("_unsafe_view", "empty_permuted", "new_empty_strided", "as_strided_scatter")
 
 
 class _Module:

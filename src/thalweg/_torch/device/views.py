@@ -20,13 +20,12 @@ from thalweg._torch.crossing import Order, dense_order, inverse
 from thalweg._torch.lowering.movement import replaced
 from thalweg._torch.lowering.shapes import (
     Size,
-    along,
     broadcast,
-    counting,
     reshaped,
     sizes,
     transposed,
 )
+from thalweg._torch.lowering.strided import Irregular
 
 
 class Varying(int):
@@ -95,26 +94,6 @@ class Regular(NamedTuple):
             key = [slice(at, at + n) for at, n in zip(self.starts, lengths, strict=True)]
             part = replaced(reshaped(stored, self.blocks), key, part)
         return transposed(reshaped(part, sizes(stored)), inverse(self.order))
-
-
-class Irregular(NamedTuple):
-    order: Order
-    shape: tuple[Size, ...]
-    strides: tuple[Size, ...]
-    offset: Size
-
-    def _places(self) -> Any:
-        steps = enumerate(zip(self.shape, self.strides, strict=True))
-        lines = (along(counting(n) * stride, axis, len(self.shape)) for axis, (n, stride) in steps)
-        return sum(lines, convert(self.offset, int64))
-
-    def read(self, value: Tensor) -> Tensor:
-        return raw.GatherV2(raw.Reshape(transposed(value, self.order), (-1,)), self._places(), 0)
-
-    def write(self, value: Tensor, part: Tensor) -> Tensor:
-        stored, places = transposed(value, self.order), raw.ExpandDims(self._places(), -1)
-        flat = raw.TensorScatterUpdate(raw.Reshape(stored, (-1,)), places, part)
-        return transposed(reshaped(flat, sizes(stored)), inverse(self.order))
 
 
 View = Whole | Regular | Irregular

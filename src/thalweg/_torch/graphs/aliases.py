@@ -9,7 +9,11 @@ from torch.fx import Graph, Node
 
 aten = torch.ops.aten
 # These may reach outside of their input, into what that is a view of.
-ON_STORAGE = (aten.as_strided.default, aten.as_strided_scatter.default)
+ON_STORAGE = (
+    aten.as_strided.default,
+    aten.as_strided_copy.default,
+    aten.as_strided_scatter.default,
+)
 
 
 def _maker(node: Node) -> Node:

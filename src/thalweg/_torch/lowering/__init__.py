@@ -14,4 +14,5 @@ from thalweg._torch.lowering import (  # noqa: F401
     recurrent,
     reductions,
     scattering,
+    strided,
 )

@@ -19,7 +19,7 @@ from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
 from thalweg._torch import private
-from thalweg._torch.crossing import DTYPES
+from thalweg._torch.crossing import DTYPES, Order, stored_order
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PLACEMENT = frozenset("layout device pin_memory memory_format non_blocking".split())
@@ -53,6 +53,8 @@ class Types(NamedTuple):
     ranks: tuple[int, ...]
     # What the first two arguments promote to, for an op that compares them.
     compared: DType | None
+    # How the first argument lies in its storage, if that is densely and from the start.
+    order: Order | None
 
 
 RULES: dict[str, Rule] = {}
@@ -107,6 +109,7 @@ def types_of(arguments: Sequence[Any], returned: Any) -> Types:
         tuple(None if x is None else DTYPES[x.dtype] for x in results),
         tuple(0 if x is None else x.ndim for x in results),
         DTYPES[torch.result_type(*pair)] if is_test else None,
+        stored_order(arguments[0]) if isinstance(arguments[0], torch.Tensor) else None,
     )
 
 
