@@ -27,7 +27,7 @@ def _typical_size(array: Array) -> float:
     return float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 0.0
 
 
-def _matches(found: Array, expected: Array, precision: Precision, slack: float) -> Array:
+def matches(found: Array, expected: Array, precision: Precision, slack: float) -> Array:
     dtype = dtypes.as_dtype(expected.dtype)
     if dtype not in TOLERANCES:
         return found == expected
@@ -49,7 +49,7 @@ def first_difference(
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return f"expected {expected.dtype}{[*expected.shape]}, got {found.dtype}{[*found.shape]}"
     with np.errstate(all="ignore"):
-        wrong = np.argwhere(~_matches(found, expected, precision, slack))
+        wrong = np.argwhere(~matches(found, expected, precision, slack))
     if not len(wrong):
         return None
     at = tuple(wrong[0].tolist())

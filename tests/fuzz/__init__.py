@@ -1,0 +1,1 @@
+"""The differential tester. docs/testing.md describes it."""
