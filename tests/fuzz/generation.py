@@ -152,8 +152,9 @@ class _Growth:
         for value in self.new_inputs:
             self.names[value.name] = eval(self.program.drawing(value), self.names)
         exec("\n".join(statements[:-1]), self.names)
-        tensors = tf.nest.flatten(eval(statements[-1], self.names))
-        if not all(map(self._is_tame, tensors)):
+        result = eval(statements[-1], self.names)
+        tensors = tf.nest.flatten(result)
+        if tf.nest.is_nested(result) != (len(tensors) > 1) or not all(map(self._is_tame, tensors)):
             raise _Unsuitable
         self.values += self.new_inputs
         results = []

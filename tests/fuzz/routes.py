@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -70,6 +71,13 @@ def compared(run):
     return route
 
 
+def _has_doubtful_gradient(program):
+    """TensorFlow sums gradients in half precision, and leaves an empty convolution's unwritten."""
+    may_be_empty = program.varying is not None or any(0 in x.shape for x in program.inputs)
+    is_doubtful = "float16" in program.text or (may_be_empty and re.search(r"conv\dd", program.text))
+    return is_doubtful and program.order > 0
+
+
 class Peer:
     """The route through real TensorFlow, which runs eagerly in one process of another Python."""
 
@@ -97,9 +105,9 @@ class Peer:
         """TensorFlow's kernels disagree among themselves about NaN, so no such value counts."""
         if program.style == "edges":
             raise Inapplicable
-        found = self._ask(program.text)
+        found = "skipped" if _has_doubtful_gradient(program) else self._ask(program.text)
         if isinstance(found, str) and program.order:
-            # It lacks some gradients, but the values can still be compared.
+            # Where it lacks a gradient, the values can still be compared.
             plain = replace(program, order=0)
             return self(plain, running.run_eagerly(plain.text))
         if isinstance(found, str):

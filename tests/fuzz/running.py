@@ -12,17 +12,18 @@ import tensorflow as tf
 
 
 def draw(seed, shape, dtype, style):
-    random = np.random.RandomState(seed)
-    values = random.uniform(-2, 2, shape) + 1j * random.uniform(-2, 2, shape)
-    if style == "ties" or dtype.is_integer:
-        values = np.round(values * (1.5 if style == "ties" else 5))
-    values = values.real > 0 if dtype.is_bool else values if dtype.is_complex else values.real
-    if dtype.is_integer:
-        values = np.asarray(abs(values) if dtype.is_unsigned else values, dtype.as_numpy_dtype)
+    random = np.random.default_rng(seed)
+    if dtype.is_bool or dtype.is_integer:
+        values = random.integers(-10 if dtype.is_integer and dtype.min else 0, 11, shape)
+        values = np.asarray(values % 2 if dtype.is_bool else values, dtype.as_numpy_dtype)
+    else:
+        values = random.uniform(-2, 2, shape)
+        values = values + 1j * random.uniform(-2, 2, shape) if dtype.is_complex else values
+        values = np.round(1.5 * values) if style == "ties" else values
     if style == "edges" and (dtype.is_integer or dtype.is_floating):
         edges = [dtype.min, dtype.max] if dtype.is_integer else [np.nan, np.inf, -np.inf, 0.0]
         edges = random.choice(np.array(edges, values.dtype), shape)
-        values = np.where(random.uniform(0, 1, shape) < 0.04, edges, values)
+        values = np.where(random.random(shape) < 0.04, edges, values)
     return tf.constant(np.asarray(values).astype(dtype.as_numpy_dtype))
 
 
