@@ -6,6 +6,7 @@ The slack at the other end holds a pattern, which must survive. A stray access k
 
 import contextlib
 import ctypes
+import itertools
 import mmap
 from functools import cache
 from unittest import mock
@@ -14,12 +15,16 @@ import numpy as np
 
 from thalweg import _devices
 from thalweg._devices.backend import JumpCommand, Outcome, Place, SweepCommand, bytes_of
+from thalweg._devices.cpu import tiled_product
 from thalweg._devices.cpu.device import CpuDevice
+from thalweg._devices.cpu.llvm_text import size_of
 from thalweg._devices.cpu.target import TARGETS, host_target
 
 # Wide enough that an access which is off by whole rows still lands in it.
 _GUARD_BYTES = 1 << 24
 _PATTERN = 0xA5
+# Kernels read this to find their scratch memory.
+_at_end = ctypes.c_int64()
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -69,6 +74,7 @@ class _GuardedCommand:
             if region >= 0
         }
         for at_end in (False, True):
+            _at_end.value = at_end
             staged = [_staged(place.size, at, at_end) for at, place in enumerate(self._places)]
             for at, home in homes.items():
                 staged[at][0][:] = home
@@ -109,7 +115,30 @@ class _GuardedProgram:
         return Outcome.DONE, at
 
 
+class _GuardedScratch(tiled_product._Scratch):
+    """What a product keeps on the stack, such as its packed panels, lies between guards instead."""
+
+    def __init__(self, plan, f):
+        numbers, on_stack = itertools.count(), f.allocate
+
+        def allocate(kind, count):
+            if count == 1:
+                return on_stack(kind, count)
+            size, number = size_of(kind) * count, ("stack", next(numbers))
+            first, last = (_staged(size, number, at_end)[0].ctypes.data for at_end in (False, True))
+            flag = f.constant(ctypes.addressof(_at_end)).convert("inttoptr", "ptr")
+            return (f.load(flag, "i64") * (last - first) + first).convert("inttoptr", "ptr")
+
+        with mock.patch.object(f, "allocate", allocate):
+            super().__init__(plan, f)
+
+
 class GuardedCpu(CpuDevice):
+    def _load(self, kernel):
+        """With no work to share it runs on one thread, which has the scratch memory to itself."""
+        with mock.patch.object(tiled_product, "_Scratch", _GuardedScratch):
+            return super()._load(kernel)._replace(work=0)
+
     def link(self, commands):
         return _GuardedProgram(super().link, commands)
 
