@@ -17,6 +17,8 @@ from fuzz.comparison import difference
 from fuzz.slopes import Inapplicable, slope_difference
 from thalweg._core.settings import PASSES
 
+_FIRST_ORDER_ONLY = "softmax_cross|fake_quant|[rR]esize"
+
 
 def _traced(names):
     return tf.function(names["program"], input_signature=names["signature"], autograph=False)
@@ -72,10 +74,17 @@ def compared(run):
 
 
 def _has_doubtful_gradient(program):
-    """TensorFlow sums gradients in half precision, and leaves an empty convolution's unwritten."""
+    """Whether TensorFlow's own gradient is known to be off."""
+    text = program.text
     may_be_empty = program.varying is not None or any(0 in x.shape for x in program.inputs)
-    is_doubtful = "float16" in program.text or (may_be_empty and re.search(r"conv\dd", program.text))
-    return is_doubtful and program.order > 0
+    doubts = {
+        "it sums in half precision": "float16" in text,
+        "it leaves an empty convolution's unwritten": may_be_empty and re.search(r"conv\dd", text),
+        "it does not conjugate a determinant": "complex" in text and "linalg.det" in text,
+        "it gives the whole to each of tied maxima": "max_pool3d" in text,
+        "its second one drops terms": program.order == 2 and re.search(_FIRST_ORDER_ONLY, text),
+    }
+    return program.order > 0 and any(doubts.values())
 
 
 class Peer:

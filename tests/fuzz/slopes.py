@@ -19,7 +19,10 @@ class Inapplicable(Exception):
 
 
 def _loss(program, results):
+    """What the last gradient is of. For a second gradient, that is the size of the first."""
     named = zip(program.outputs, results, strict=False)
+    if program.order == 2:
+        named = zip(program.sources, results[len(program.outputs) :], strict=False)
     return sum(np.sum(np.abs(y) ** 2) / 2 for value, y in named if value.is_inexact)
 
 
@@ -27,7 +30,7 @@ def slope_difference(program):
     """Compares in float64, along one direction, unless the program has a kink there."""
     if not program.order or program.style != "smooth":
         raise Inapplicable
-    program = replace(program, order=1, sizes=program.sizes[:1])
+    program = replace(program, sizes=program.sizes[:1])
     text = program.text.replace("float32", "float64").replace("complex64", "complex128")
     if _CONVENTIONS.search(text):
         raise Inapplicable
@@ -47,7 +50,8 @@ def slope_difference(program):
             raise Inapplicable from None
 
     results = results_at(0.0)
-    gradients = zip(program.sources, results[len(program.outputs) :], strict=False)
+    start = len(program.outputs) + (program.order - 1) * len(program.sources)
+    gradients = zip(program.sources, results[start:], strict=False)
     terms = [(g.conj() * directions[program.seed_of(x)].numpy()).real for x, g in gradients]
     claimed, size = sum(map(np.sum, terms)), sum(np.sum(np.abs(each)) for each in terms)
     middle = _loss(program, results)
