@@ -8,13 +8,20 @@ SHARED ?= ../shared
 GPU_PYTHON ?= .venv-gpu/bin/python
 
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
-.PHONY: aot-tools aot-conformance bench-aot
+.PHONY: aot-tools aot-conformance bench-aot fuzz memory-safety
 
 demo: .venv/.ready
 	$(BIN)/thalweg run examples/digits.py $(ARGS)
 
 test: .venv/.tools
 	$(BIN)/pytest -q -rfEs -n auto $(ARGS)
+
+# Real TensorFlow takes part if `make oracle` has installed it, or if PEER names a Python with it.
+fuzz: gpu-tools
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(if $(wildcard $(PEER)),--peer $(PEER)) $(ARGS)
+
+memory-safety: .venv/.tools
+	MEMORY_CASES=all $(BIN)/pytest -q tests/test_memory_safety.py $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

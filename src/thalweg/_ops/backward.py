@@ -31,6 +31,7 @@ from thalweg._ops.casting import cast
 from thalweg._ops.checks import require, require_in_range
 from thalweg._ops.creation import positions, zeros
 from thalweg._ops.elementwise import conjugate, dim_of, reshape_like
+from thalweg._ops.index_math import aligned, count_to, length, take
 
 
 def _by_rule(forward: str, value: Tensor, g: Tensor) -> Tensor:
@@ -123,6 +124,16 @@ def to_maxima(
     if not include_batch_in_index:
         places += positions(dims(argmax), 0, int64) * product(shape[1:])
     return reshape_like(raw.UnsortedSegmentSum(grad, places, product(shape)), input)
+
+
+@to_maxima.gradient
+def _from_maxima(call: Call, g: Tensor) -> list[Tensor | None]:
+    argmax = call.inputs[2]
+    places = cast(argmax, int64)
+    if not call.attrs["include_batch_in_index"]:
+        image_size = product(length(g, axis) for axis in (1, 2, 3))
+        places += aligned(count_to(length(argmax)), argmax) * image_size
+    return [None, take(raw.Reshape(g, [-1]), places)]
 
 
 def _batch_norm_gradients(

@@ -9,7 +9,7 @@ import numpy as np
 from thalweg._core import dtypes
 from thalweg._core.dtypes import BOOLEAN, INEXACT, INTEGERS, NUMBERS, REALS, DType, int32
 from thalweg._core.errors import invalid
-from thalweg._core.registry import composite, host, raw
+from thalweg._core.registry import Call, composite, host, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, less, merge, show
 from thalweg._core.tensor import EagerTensor, Tensor, dims, rank
 from thalweg._ops.casting import cast
@@ -81,6 +81,13 @@ def nth_element(input: Tensor, n: Dim, *, reverse: bool = False) -> Tensor:
         raise invalid(f"the last axis of {show(dims(input))} has no element {n}.")
     count = n + 1 if reverse else dim_of(input, -1) - n
     return raw.TopKV2(input, count)[0][..., -1]
+
+
+@nth_element.gradient
+def _nth_element_gradient(call: Call, g: Tensor) -> list[Tensor]:
+    """Elements that tie share the gradient equally."""
+    is_chosen = cast(raw.Equal(call.inputs[0], raw.ExpandDims(call.output, -1)), g.dtype)
+    return [is_chosen * raw.ExpandDims(g / raw.Sum(is_chosen, -1), -1)]
 
 
 @composite("BatchNormWithGlobalNormalization", types=INEXACT)
