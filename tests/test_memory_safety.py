@@ -1,4 +1,4 @@
-"""Generated code stays inside its buffers. `make memory-safety` runs all of this, and CI a slice."""
+"""Generated code stays inside its buffers. CI runs a slice of `make memory-safety`."""
 
 import os
 import signal
