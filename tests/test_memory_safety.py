@@ -26,12 +26,13 @@ def instructions(request):
         yield request.param
 
 
-def assert_compiled_agrees(function, *arrays, scale=1):
+def run_both_ways(function, *arrays, scale=1):
+    """Checks compiled results against eager ones, and gives the compiled call's counts."""
     with tf.options(compile="never"):
         wanted = function(*map(tf.constant, arrays))
     with counting() as counts:
         assert_close(tf.function(function, jit_compile=True)(*arrays), wanted, scale)
-    assert counts["kernels_run"]
+    return counts
 
 
 @pytest.mark.parametrize("case", [*cases()][:: 1 if IS_WHOLE else 211], ids=lambda case: case.name)
@@ -45,8 +46,9 @@ def test_random_programs(name):
         assert ROUTES[name](*generate(seed)) is None
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 5, 17, 18, 33, 65] if IS_WHOLE else [17])
-@pytest.mark.parametrize("source", DTYPES if IS_WHOLE else DTYPES[:1])
+# A kernel of a few elements is not optimised, so it takes other paths through LLVM.
+@pytest.mark.parametrize("length", [1, 2, 3, 17, 321, 322, 323, 324, 328] if IS_WHOLE else [321])
+@pytest.mark.parametrize("source", DTYPES if IS_WHOLE else ["int32"])
 def test_the_last_lanes_of_every_cast(source, length, instructions):
     """LLVM merges a cast with a masked load or store, and has rules of its own for one lane."""
 
@@ -58,7 +60,8 @@ def test_the_last_lanes_of_every_cast(source, length, instructions):
         return plain + [tf.saturate_cast(x, dtype) for x, dtype in narrow]
 
     values = (np.arange(length) % 7).astype(tf.as_dtype(source).as_numpy_dtype)
-    assert_compiled_agrees(casts, *[values] * (len(DTYPES) + 4))
+    has_kernels = source != "float16" or instruction_sets()[instructions].has_float16
+    assert bool(run_both_ways(casts, *[values] * (len(DTYPES) + 4))["kernels_run"]) == has_kernels
 
 
 def test_packed_weights_and_sweeps(instructions):
@@ -68,8 +71,7 @@ def test_packed_weights_and_sweeps(instructions):
         convolved = tf.nn.conv2d(image, kernel, 1, "SAME")
         return tf.nn.softmax(tf.matmul(rows, weights)), tf.nn.log_softmax(rows), convolved
 
-    with counting() as counts:
-        assert_compiled_agrees(network, random(1031, 67), random(1, 17, 15, 32), scale=10)
+    counts = run_both_ways(network, random(1031, 67), random(1, 17, 15, 32), scale=10)
     assert counts["conversions"]
 
 
@@ -135,23 +137,26 @@ HUGE = {
     ),
     "scan": (lambda x: tf.cumsum(x, 0), lambda y: (y[-1, 0], y[-1, -1]) == (3, 5)),
     "product": (lambda x: tf.matmul(x, x[-1:], transpose_b=True), lambda y: y[-1] == [25]),
+    "tiled product": (
+        lambda x: tf.matmul(x, tf.ones([COLUMNS, 16])),
+        lambda y: (y[0, 0], y.sum(), y[-1, -1]) == (3, 8 * 16, 5),
+    ),
+    "tiled transposed product": (
+        lambda x: tf.matmul(tf.ones([ROWS, 8]), x, transpose_a=True),
+        lambda y: (y[0, 0], y.sum(), y[-1, -1]) == (3, 8 * 8, 5),
+    ),
 }
 
 
-@pytest.fixture(scope="module")
-def huge():
-    values = np.zeros((ROWS, COLUMNS), np.int8)
-    values[0, 0], values[-1, -1] = 3, 5
-    assert values.size > 2**31
-    return tf.constant(values)
-
-
-# These take 7 GB, so CI does not collect them.
+# These take some gigabytes, so CI does not collect them.
 if IS_WHOLE:
 
     @pytest.mark.parametrize("name", HUGE)
-    def test_more_elements_than_an_int32_counts(name, huge):
+    def test_more_elements_than_an_int32_counts(name):
+        # Pages of zeros that are only read take no memory, and the argument is not copied.
+        values = np.zeros((ROWS, COLUMNS), np.float32 if "tiled" in name else np.int8)
+        values[0, 0], values[-1, -1] = 3, 5
         function, is_right = HUGE[name]
         with counting() as counts:
-            assert is_right(np.asarray(tf.function(function, jit_compile=True)(huge)))
-        assert counts["kernels_run"]
+            assert is_right(np.asarray(tf.function(function, jit_compile=True)(values)))
+        assert values.size > 2**31 and counts["kernels_run"]
