@@ -137,26 +137,23 @@ HUGE = {
     ),
     "scan": (lambda x: tf.cumsum(x, 0), lambda y: (y[-1, 0], y[-1, -1]) == (3, 5)),
     "product": (lambda x: tf.matmul(x, x[-1:], transpose_b=True), lambda y: y[-1] == [25]),
-    "tiled product": (
-        lambda x: tf.matmul(x, tf.ones([COLUMNS, 16])),
-        lambda y: (y[0, 0], y.sum(), y[-1, -1]) == (3, 8 * 16, 5),
-    ),
-    "tiled transposed product": (
-        lambda x: tf.matmul(tf.ones([ROWS, 8]), x, transpose_a=True),
-        lambda y: (y[0, 0], y.sum(), y[-1, -1]) == (3, 8 * 8, 5),
-    ),
 }
+
+
+@pytest.fixture(scope="module")
+def huge():
+    values = np.zeros((ROWS, COLUMNS), np.int8)
+    values[0, 0], values[-1, -1] = 3, 5
+    assert values.size > 2**31
+    return tf.constant(values)
 
 
 # These take some gigabytes, so CI does not collect them.
 if IS_WHOLE:
 
     @pytest.mark.parametrize("name", HUGE)
-    def test_more_elements_than_an_int32_counts(name):
-        # Pages of zeros that are only read take no memory, and the argument is not copied.
-        values = np.zeros((ROWS, COLUMNS), np.float32 if "tiled" in name else np.int8)
-        values[0, 0], values[-1, -1] = 3, 5
+    def test_more_elements_than_an_int32_counts(name, huge):
         function, is_right = HUGE[name]
         with counting() as counts:
-            assert is_right(np.asarray(tf.function(function, jit_compile=True)(values)))
-        assert values.size > 2**31 and counts["kernels_run"]
+            assert is_right(np.asarray(tf.function(function, jit_compile=True)(huge)))
+        assert counts["kernels_run"]

@@ -1,4 +1,7 @@
-"""The right values for faults that the differential tester found."""
+"""The right values for faults that the differential tester and the test of huge tensors found."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -41,3 +44,20 @@ def test_ties_share_the_gradient_of_the_nth_element(reverse, tier):
 
     x = np.float32([[2, 7, 2], [1, 3, 2]])
     assert_close(with_unknown_sizes(slope, x)(x), np.float32([[0.5, 0, 0.5], [0, 0, 1]]))
+
+
+@pytest.mark.parametrize(
+    ("reduce", "right"),
+    [(tf.argmax, 2**22 + 2), (lambda x: tf.reduce_sum(tf.cast(x, tf.int64) + 1), 2**22 + 8)],
+)
+def test_a_long_reduction_does_not_store_its_operand(reduce, right):
+    x = tf.constant(np.pad(np.int8([5]), (2**22 + 2, 0)))
+    function = tf.function(reduce, jit_compile=True)
+    assert function(x) == right
+    # Each thread keeps an arena of its own, so a new one has to allocate all that the call needs.
+    tracemalloc.start()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(function, x).result()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**20

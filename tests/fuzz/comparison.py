@@ -5,6 +5,8 @@ again with noise the size of a rounding error in each op that rounds. An element
 far as that noise moves it, which allows for cancellation, near ties and ill-conditioning.
 """
 
+import re
+
 import numpy as np
 
 from fuzz import running
@@ -51,10 +53,13 @@ class _Noisy(EagerContext):
     def execute(self, op, inputs, attrs):
         if op.kind == "composite" and op.is_pure:
             op.check_types(inputs)
+            # Another library has other formulas for these, which are as good as their arguments.
+            if "._ops.special." in op.function.__module__:
+                inputs = [self._shaken(x, is_whole=False) for x in inputs]
             outputs = op.function(*op.group(op.resolve(inputs)), **attrs)
             return [distinct(x) for x in results(op, outputs)]
         # A factorisation or a transform errs in proportion to the largest element.
-        is_whole = op.kind == "host" and op.decomposition_rule is not None
+        is_whole = op.kind == "host" and bool(re.search("matrices|fourier", op.function.__module__))
         if not is_whole and not _rounds(op, inputs):
             return super().execute(op, inputs, attrs)
         # The error of a sum is as if each term were a little off.

@@ -43,8 +43,16 @@ class _Uses:
     """How a tensor is read, looking through views."""
 
     readers: set[AnyStep] = field(default_factory=set)
+    # How many elements the readers take between them.
+    elements: int = 0
     is_repeated: bool = False
     needs_memory: bool = False
+
+    def overlap(self, tensor: Tensor) -> bool:
+        """Reductions that divide a tensor among them, as the stages of a long one do, do not."""
+        are_reductions = all(getattr(step, "op", None) in REDUCTIONS for step in self.readers)
+        is_divided = are_reductions and self.elements <= example(_size(tensor))
+        return len(self.readers) > 1 and not is_divided
 
 
 @dataclass
@@ -122,10 +130,12 @@ def _find_uses(block: Block, uses: dict[int, _Uses], is_view: Callable[[AnyStep]
             if is_view(step):
                 onward = uses[id(step.outputs[0])]
                 use.readers |= onward.readers or {step}
+                use.elements += onward.elements
                 use.is_repeated |= onward.is_repeated
                 use.needs_memory |= onward.needs_memory and step.op is raw.Reshape
             else:
                 use.readers.add(step)
+                use.elements += example(_size(operand))
                 use.is_repeated |= _only_guards(step) and uses[id(step.outputs[0])].is_repeated
 
 
@@ -188,7 +198,7 @@ class Lowering:
             sources |= formula.sources
         self.formulas[id(output)] = _Formula(step, region, cost, depth, sources)
         use = self.uses[id(output)]
-        is_recomputed = len(use.readers) > 1 or use.is_repeated or not use.readers <= neighbours
+        is_recomputed = use.overlap(output) or use.is_repeated or not use.readers <= neighbours
         feeds_product = any(getattr(reader, "op", None) is raw._Contract for reader in use.readers)
         has_loop = step.op is raw._Contract or (step.op in REDUCTIONS and count is None)
         cheap = _CHEAP + 2 * step.op.cost if _only_guards(step) else _CHEAP
