@@ -61,3 +61,13 @@ def test_a_long_reduction_does_not_store_its_operand(reduce, right):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2**20
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_ctc_loss_of_nan_is_nan_without_a_warning():
+    logits = np.full((2, 1, 3), np.nan, "float32")
+    assert np.isnan(
+        tf.raw_ops.CTCLoss(
+            inputs=logits, labels_indices=[[0, 0]], labels_values=[1], sequence_length=[2]
+        )[0]
+    )

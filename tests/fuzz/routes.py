@@ -75,11 +75,11 @@ def compared(run):
 
 def _has_doubtful_gradient(program):
     """Whether TensorFlow's own gradient is known to be off."""
-    text = program.text
-    may_be_empty = program.varying is not None or any(0 in x.shape for x in program.inputs)
+    text, values = program.text, [x for step in program.steps for x in step.results]
+    may_be_empty = program.varying is not None or any(0 in x.shape for x in values)
     doubts = {
         "it sums in half precision": "float16" in text,
-        "it leaves an empty convolution's unwritten": may_be_empty and re.search(r"conv\dd", text),
+        "with no windows it is not written": may_be_empty and re.search(r"(conv|pool)\dd", text),
         "it does not conjugate a determinant": "complex" in text and "linalg.det" in text,
         "it gives the whole to each of tied maxima": "max_pool3d" in text,
         "its second one drops terms": program.order == 2 and re.search(_FIRST_ORDER_ONLY, text),
@@ -111,8 +111,9 @@ class Peer:
             return "TensorFlow's process ended"
 
     def __call__(self, program, expected):
-        """TensorFlow's kernels disagree among themselves about NaN, so no such value counts."""
-        if program.style == "edges":
+        """TensorFlow's kernels disagree among themselves about NaN, and its GELU's √2 is a float32."""
+        has_short_constant = "gelu" in program.text and "float64" in program.text
+        if program.style == "edges" or has_short_constant:
             raise Inapplicable
         found = "skipped" if _has_doubtful_gradient(program) else self._ask(program.text)
         if isinstance(found, str) and program.order:

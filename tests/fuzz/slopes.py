@@ -11,7 +11,7 @@ from fuzz.generation import REFUSALS
 _STEPS = (1e-5, 1e-6)
 _TOLERANCE = 1e-5
 # With these the gradient is not meant to be the slope.
-_CONVENTIONS = re.compile(r"stop_gradient|fake_quant|\.assign|\.scatter_|Resource|float16")
+_CONVENTIONS = re.compile(r"stop_gradient|moments|fake_quant|\.assign|\.scatter_|Resource|float16")
 
 
 class Inapplicable(Exception):

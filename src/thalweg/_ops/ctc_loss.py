@@ -47,6 +47,7 @@ def _arrivals(emissions: Array, states: Array, blank: int, merges: bool) -> Arra
     return arrivals
 
 
+@np.errstate(all="ignore")
 def _row_loss(logits: Array, labels: Array, blank: int, merges: bool) -> tuple[float, Array]:
     """The forward and backward passes, over states that put a blank around every label."""
     scores = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
