@@ -16,6 +16,7 @@ from thalweg._core.errors import OpError
 from thalweg._core.inference import results
 from thalweg._core.tensor import EagerTensor
 from thalweg._runtime.eager import EagerContext, distinct
+from thalweg._runtime.executor import executor_of
 
 _NOISY_RUNS = 40
 # An element may be this many times further off than the noise has been seen to take it.
@@ -66,6 +67,9 @@ class _Noisy(EagerContext):
         if not op.elementwise:
             inputs = [self._shaken(x, is_whole) for x in inputs]
         return [self._shaken(x, is_whole) for x in super().execute(op, inputs, attrs)]
+
+    def call(self, graph, inputs):
+        return executor_of(graph).run_op_by_op(inputs, self)
 
     def _shaken(self, tensor, is_whole):
         if not _is_inexact(tensor):
