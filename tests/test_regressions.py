@@ -71,3 +71,10 @@ def test_the_ctc_loss_of_nan_is_nan_without_a_warning():
             inputs=logits, labels_indices=[[0, 0]], labels_values=[1], sequence_length=[2]
         )[0]
     )
+
+
+def test_a_float64_op_sees_its_attribute_as_a_saved_copy_does():
+    x, fifth = tf.constant([-1.0], tf.float64), 0.20000000298023224
+    assert tf.nn.leaky_relu(x, 0.2).numpy() == -fifth
+    assert tf.raw_ops.LeakyReluGrad(gradients=x, features=x, alpha=0.2).numpy() == -fifth
+    assert tf.raw_ops.ApproximateEqual(x=x * 0, y=x * 0.200000001, tolerance=0.2)

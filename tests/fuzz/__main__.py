@@ -12,7 +12,8 @@ import thalweg
 thalweg.install()
 
 from fuzz.generation import generate  # noqa: E402
-from fuzz.routes import ROUTES, Peer  # noqa: E402
+from fuzz.peer import Peer  # noqa: E402
+from fuzz.routes import ROUTES  # noqa: E402
 from fuzz.shrinking import report  # noqa: E402
 from fuzz.slopes import Inapplicable  # noqa: E402
 

@@ -78,11 +78,12 @@ class _Noisy(EagerContext):
         size = np.where(np.isfinite(array), np.abs(array), 0)
         noise, imaginary = self._random.uniform(-0.5, 0.5, (2, *array.shape))
         noise = noise + 1j * imaginary if tensor.dtype.is_complex else noise
-        array = array + noise * TOLERANCES[tensor.dtype] * (
-            size.max(initial=0) if is_whole else size
-        )
-        if self._flushes and tensor.dtype.real_dtype.name != "float64":
-            array = np.where(size < np.finfo(np.float32).tiny, 0 * array, array)
+        error = TOLERANCES[tensor.dtype] * (size.max(initial=0) if is_whole else size)
+        array = array + noise * error
+        if self._flushes:
+            # What is subnormal, or is itself only a rounding error, may be exactly zero elsewhere.
+            least = 0 if tensor.dtype.real_dtype.name == "float64" else np.finfo(np.float32).tiny
+            array = np.where(np.isfinite(array) & (size < least + error), 0 * array, array)
         return EagerTensor(np.asarray(array).astype(tensor._value.dtype), tensor.dtype)
 
 

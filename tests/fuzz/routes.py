@@ -1,23 +1,14 @@
 """The ways to run a program. Each gives, in words, how it differs from eager execution, or None."""
 
-import os
-import pickle
-import re
-import subprocess
 import tempfile
-from dataclasses import replace
 from functools import partial
 from random import Random
-
-import numpy as np
 
 import thalweg as tf
 from fuzz import guards, running
 from fuzz.comparison import difference
-from fuzz.slopes import Inapplicable, slope_difference
+from fuzz.slopes import slope_difference
 from thalweg._core.settings import PASSES
-
-_FIRST_ORDER_ONLY = "softmax_cross|fake_quant|[rR]esize"
 
 
 def _traced(names):
@@ -71,60 +62,6 @@ def compared(run):
         return difference(program, found, expected)
 
     return route
-
-
-def _has_doubtful_gradient(program):
-    """Whether TensorFlow's own gradient is known to be off."""
-    text, values = program.text, [x for step in program.steps for x in step.results]
-    may_be_empty = program.varying is not None or any(0 in x.shape for x in values)
-    doubts = {
-        "it sums in half precision": "float16" in text,
-        "with no windows it is not written": may_be_empty and re.search(r"(conv|pool)\dd", text),
-        "it does not conjugate a determinant": "complex" in text and "linalg.det" in text,
-        "it gives the whole to each of tied maxima": "max_pool3d" in text,
-        "its second one drops terms": program.order == 2 and re.search(_FIRST_ORDER_ONLY, text),
-    }
-    return program.order > 0 and any(doubts.values())
-
-
-class Peer:
-    """The route through real TensorFlow, which runs eagerly in one process of another Python."""
-
-    def __init__(self, python):
-        self._python, self._process = python, None
-
-    def _ask(self, text):
-        if self._process is None:
-            quiet = {"PYTHONPATH": "", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            command = [self._python, "-P", running.__file__]
-            self._process = subprocess.Popen(
-                command, env=os.environ | quiet, stderr=subprocess.DEVNULL, **pipes
-            )
-        try:
-            pickle.dump(text, self._process.stdin)
-            self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError):
-            self._process.wait()
-            self._process = None
-            return "TensorFlow's process ended"
-
-    def __call__(self, program, expected):
-        """TensorFlow's kernels disagree among themselves about NaN, and its GELU's √2 is a float32."""
-        has_short_constant = "gelu" in program.text and "float64" in program.text
-        if program.style == "edges" or has_short_constant:
-            raise Inapplicable
-        found = "skipped" if _has_doubtful_gradient(program) else self._ask(program.text)
-        if isinstance(found, str) and program.order:
-            # Where it lacks a gradient, the values can still be compared.
-            plain = replace(program, order=0)
-            return self(plain, running.run_eagerly(plain.text))
-        if isinstance(found, str):
-            raise Inapplicable(found)
-        if not all(np.isfinite(x).all() for call in found for x in call):
-            raise Inapplicable
-        return difference(program, found, expected)
 
 
 ROUTES = {

@@ -7,6 +7,7 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, composite, raw
 from thalweg._core.sizes import merge, show
 from thalweg._core.tensor import Tensor, dims, rank
+from thalweg._ops.arguments import as_stored
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.elementwise import derivative
 from thalweg._ops.logic import where
@@ -27,7 +28,7 @@ def relu6(features: Tensor) -> Tensor:
 
 @composite("LeakyRelu", types=FLOATS)
 def leaky_relu(features: Tensor, *, alpha: float = 0.2) -> Tensor:
-    return where(features > 0, features, features * alpha)
+    return where(features > 0, features, features * as_stored(alpha))
 
 
 @composite("Elu", types=FLOATS)

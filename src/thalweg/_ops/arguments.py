@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
@@ -24,6 +26,11 @@ def with_rank(tensor: Tensor, rank: int) -> Tensor:
     if tensor._dims is not None:
         return tensor
     return raw.EnsureShape(tensor, shape=TensorShape([None] * rank))
+
+
+def as_stored(attribute: float) -> float:
+    """A graph's file holds an attribute as a float32, so that is all that a float64 op sees."""
+    return float(np.float32(attribute))
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:

@@ -26,7 +26,7 @@ from thalweg._core.tensor import (
     Tensor,
     dims,
 )
-from thalweg._ops.arguments import checked_dims
+from thalweg._ops.arguments import as_stored, checked_dims
 from thalweg._ops.casting import cast
 from thalweg._ops.checks import require, require_in_range
 from thalweg._ops.creation import positions, zeros
@@ -74,7 +74,7 @@ def rsqrt_gradient(y: Tensor, dy: Tensor) -> Tensor:
 
 @composite("LeakyReluGrad", types=FLOATS)
 def leaky_relu_gradient(gradients: Tensor, features: Tensor, *, alpha: float = 0.2) -> Tensor:
-    return raw.SelectV2(features > 0, gradients, gradients * alpha)
+    return raw.SelectV2(features > 0, gradients, gradients * as_stored(alpha))
 
 
 @composite("CholeskyGrad", types=FLOATS)

@@ -12,6 +12,7 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, composite, host, raw
 from thalweg._core.sizes import UNKNOWN, Dim, Dims, less, merge, show
 from thalweg._core.tensor import EagerTensor, Tensor, dims, rank
+from thalweg._ops.arguments import as_stored
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import conjugate, dim_of, widened
 from thalweg._ops.index_math import aligned
@@ -55,7 +56,7 @@ def clip_by_value(t: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> 
 @composite("ApproximateEqual", types=INEXACT, returns=dtypes.bool_)
 def approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
     merge(dims(x), dims(y), "the shapes of `x` and `y`")
-    return abs(x - y) <= tolerance
+    return abs(x - y) <= as_stored(tolerance)
 
 
 @composite("ShapeN", many="input", returns="out_type", count=lambda attrs: attrs["N"])
@@ -101,7 +102,7 @@ def normalise_globally(
     variance_epsilon: float,
     scale_after_normalization: bool,
 ) -> Tensor:
-    factor = raw.Rsqrt(v + variance_epsilon)
+    factor = raw.Rsqrt(v + as_stored(variance_epsilon))
     return (t - m) * (factor * gamma if scale_after_normalization else factor) + beta
 
 
