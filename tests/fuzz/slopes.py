@@ -50,6 +50,9 @@ def slope_difference(program):
             raise Inapplicable from None
 
     results = results_at(0.0)
+    # Some ops, such as a resize, give float32 whatever they take.
+    if any(x.dtype in (np.float32, np.complex64) for x in results):
+        raise Inapplicable
     start = len(program.outputs) + (program.order - 1) * len(program.sources)
     gradients = zip(program.sources, results[start:], strict=False)
     terms = [(g.conj() * directions[program.seed_of(x)].numpy()).real for x, g in gradients]
