@@ -122,10 +122,12 @@ class _Growth:
     def _number(self, found):
         if found[1] == "T":
             return f"tf.{self.dtypes[0]}"
-        if found[1] != "axis":
+        if found[1] not in ("axis", "last"):
             return str(self.sizes.setdefault(found[1], self.random.choice(self.size_pool)))
         if not (rank := len(self.operands[0].shape)):
             raise _Unsuitable
+        if found[1] == "last":
+            return "-1"
         return str(self.sizes.setdefault("axis", self.random.randrange(rank)))
 
     def _filled(self, kind, template):
@@ -133,7 +135,7 @@ class _Growth:
         self.operands, self.roles, self.new_inputs = [], [], []
         text = _OPERAND.sub(self._operand, grammar.choose(template, self.random))
         text = grammar.expand_macros(text, self.random)
-        return re.sub(r"#(axis|\w)\b", self._number, text).split(" ; ")
+        return re.sub(r"#(axis|last|\w)\b", self._number, text).split(" ; ")
 
     def _is_tame(self, tensor):
         """Huge results lose their digits, and NaN would soon be all that there is to compare."""

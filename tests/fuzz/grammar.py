@@ -8,7 +8,8 @@ Each file in `templates/` is a family. A template is a kind of dtype, and then P
     @int  @bool     one of another dtype
     @var            a variable itself
     @1              the first operand again
-    #m  #axis  #T   a size, an axis of the first operand, and the dtype
+    #m  #T          a size, and the dtype
+    #axis  #last    some axis of the first operand, and its last. It cannot then be a scalar
     #name(x)        one of the lines `#name ...` of `macros.txt`, with `x` in place of `$`
     a ; b           statements, of which the last gives the results
 """

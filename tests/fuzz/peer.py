@@ -45,11 +45,13 @@ class Peer:
 
     def _ask(self, text):
         if self._process is None:
-            quiet = {"PYTHONPATH": "", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+            settings = {"PYTHONPATH": "", "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+            # On several threads, its categorical draws depend on how the rows are shared out.
+            settings |= {"TF_NUM_INTRAOP_THREADS": "1"}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             command = [self._python, "-P", running.__file__]
             self._process = subprocess.Popen(
-                command, env=os.environ | quiet, stderr=subprocess.DEVNULL, **pipes
+                command, env=os.environ | settings, stderr=subprocess.DEVNULL, **pipes
             )
         try:
             pickle.dump(text, self._process.stdin)
