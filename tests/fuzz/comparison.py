@@ -43,6 +43,14 @@ def _rounds(op, inputs):
     return op.elementwise and op.name not in _NEVER_ROUNDED
 
 
+def _cancelled(noisy, plain):
+    """What is smaller than its own error may come out as exactly zero elsewhere."""
+    if not _is_inexact(noisy):
+        return noisy
+    is_lost = np.abs(plain._value) < np.abs(noisy._value - plain._value)
+    return EagerTensor(np.where(is_lost, np.zeros_like(noisy._value), noisy._value), noisy.dtype)
+
+
 class _Noisy(EagerContext):
     allows_shortcuts = False
 
@@ -63,10 +71,13 @@ class _Noisy(EagerContext):
         is_whole = op.kind == "host" and bool(re.search("matrices|fourier", op.function.__module__))
         if not is_whole and not _rounds(op, inputs):
             return super().execute(op, inputs, attrs)
+        outputs = super().execute(op, inputs, attrs)
+        if op.elementwise:
+            return [self._shaken(x, is_whole) for x in outputs]
         # The error of a sum is as if each term were a little off.
-        if not op.elementwise:
-            inputs = [self._shaken(x, is_whole) for x in inputs]
-        return [self._shaken(x, is_whole) for x in super().execute(op, inputs, attrs)]
+        moved = super().execute(op, [self._shaken(x, is_whole) for x in inputs], attrs)
+        noisy = [self._shaken(x, is_whole) for x in moved]
+        return list(map(_cancelled, noisy, outputs)) if self._flushes else noisy
 
     def call(self, graph, inputs):
         return executor_of(graph).run_op_by_op(inputs, self)
@@ -78,12 +89,11 @@ class _Noisy(EagerContext):
         size = np.where(np.isfinite(array), np.abs(array), 0)
         noise, imaginary = self._random.uniform(-0.5, 0.5, (2, *array.shape))
         noise = noise + 1j * imaginary if tensor.dtype.is_complex else noise
-        error = TOLERANCES[tensor.dtype] * (size.max(initial=0) if is_whole else size)
-        array = array + noise * error
-        if self._flushes:
-            # What is subnormal, or is itself only a rounding error, may be exactly zero elsewhere.
-            least = 0 if tensor.dtype.real_dtype.name == "float64" else np.finfo(np.float32).tiny
-            array = np.where(np.isfinite(array) & (size < least + error), 0 * array, array)
+        array = array + noise * TOLERANCES[tensor.dtype] * (
+            size.max(initial=0) if is_whole else size
+        )
+        if self._flushes and tensor.dtype.real_dtype.name != "float64":
+            array = np.where(np.abs(array) < np.finfo(np.float32).tiny, 0 * array, array)
         return EagerTensor(np.asarray(array).astype(tensor._value.dtype), tensor.dtype)
 
 

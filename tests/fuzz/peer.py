@@ -26,10 +26,11 @@ def _has_doubtful_values(program):
 def _has_doubtful_gradient(program):
     text, values = program.text, [x for step in program.steps for x in step.results]
     may_be_empty = program.varying is not None or any(0 in x.shape for x in values)
+    is_scattered = re.search(r"(conv|pool)\dd|sparse\.segment", text)
     is_first_order = re.search(r"softmax_cross|fake_quant|[rR]esize|sparse\.", text)
     doubts = {
         "it sums in half precision": "float16" in text,
-        "with no windows it is not written": may_be_empty and re.search(r"(conv|pool)\dd", text),
+        "with nothing to sum it is not written": may_be_empty and is_scattered,
         "it does not conjugate a determinant": "complex" in text and "linalg.det" in text,
         "it gives the whole to each of tied maxima": "max_pool3d" in text,
         "its second one drops terms": program.order == 2 and is_first_order,
