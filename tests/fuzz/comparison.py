@@ -92,8 +92,10 @@ class _Noisy(EagerContext):
         array = array + noise * TOLERANCES[tensor.dtype] * (
             size.max(initial=0) if is_whole else size
         )
-        if self._flushes and tensor.dtype.real_dtype.name != "float64":
-            array = np.where(np.abs(array) < np.finfo(np.float32).tiny, 0 * array, array)
+        if self._flushes:
+            # Compiled code takes subnormal numbers for zero.
+            computed = np.float64 if tensor.dtype.real_dtype.name == "float64" else np.float32
+            array = np.where(np.abs(array) < np.finfo(computed).tiny, 0 * array, array)
         return EagerTensor(np.asarray(array).astype(tensor._value.dtype), tensor.dtype)
 
 
