@@ -1,0 +1,80 @@
+"""The right values for faults that the differential tester and the test of huge tensors found."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import assert_close, with_unknown_sizes
+
+import thalweg as tf
+
+
+@pytest.mark.parametrize("with_batch", [False, True])
+def test_the_gradient_of_unpooling_with_unknown_sizes(with_batch, tier):
+    def slope(image, pooled, argmax):
+        with tf.GradientTape() as tape:
+            tape.watch(pooled)
+            spread = tf.raw_ops.MaxPoolGradWithArgmax(
+                input=image,
+                grad=pooled,
+                argmax=argmax,
+                ksize=[1, 2, 2, 1],
+                strides=[1, 2, 2, 1],
+                padding="VALID",
+                include_batch_in_index=with_batch,
+            )
+        return tape.gradient(spread, pooled, image)
+
+    image = np.arange(8, dtype="float32").reshape(2, 2, 2, 1)
+    argmax = np.reshape([3, 1 + 4 * with_batch], (2, 1, 1, 1))
+    inputs = image, np.ones(argmax.shape, "float32"), argmax
+    assert_close(
+        with_unknown_sizes(slope, *inputs)(*inputs), np.float32([3, 5]).reshape(2, 1, 1, 1)
+    )
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_ties_share_the_gradient_of_the_nth_element(reverse, tier):
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            middle = tf.raw_ops.NthElement(input=x, n=1, reverse=reverse)
+        return tape.gradient(middle, x)
+
+    x = np.float32([[2, 7, 2], [1, 3, 2]])
+    assert_close(with_unknown_sizes(slope, x)(x), np.float32([[0.5, 0, 0.5], [0, 0, 1]]))
+
+
+@pytest.mark.parametrize(
+    ("reduce", "right"),
+    [(tf.argmax, 2**22 + 2), (lambda x: tf.reduce_sum(tf.cast(x, tf.int64) + 1), 2**22 + 8)],
+)
+def test_a_long_reduction_does_not_store_its_operand(reduce, right):
+    x = tf.constant(np.pad(np.int8([5]), (2**22 + 2, 0)))
+    function = tf.function(reduce, jit_compile=True)
+    assert function(x) == right
+    # Each thread keeps an arena of its own, so a new one has to allocate all that the call needs.
+    tracemalloc.start()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(function, x).result()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**20
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_ctc_loss_of_nan_is_nan_without_a_warning():
+    logits = np.full((2, 1, 3), np.nan, "float32")
+    assert np.isnan(
+        tf.raw_ops.CTCLoss(
+            inputs=logits, labels_indices=[[0, 0]], labels_values=[1], sequence_length=[2]
+        )[0]
+    )
+
+
+def test_a_float64_op_sees_its_attribute_as_a_saved_copy_does():
+    x, fifth = tf.constant([-1.0], tf.float64), 0.20000000298023224
+    assert tf.nn.leaky_relu(x, 0.2).numpy() == -fifth
+    assert tf.raw_ops.LeakyReluGrad(gradients=x, features=x, alpha=0.2).numpy() == -fifth
+    assert tf.raw_ops.ApproximateEqual(x=x * 0, y=x * 0.200000001, tolerance=0.2)
