@@ -11,7 +11,7 @@ TORCH ?= 2.13.0
 WITH_TORCH := .venv-torch-$(TORCH)
 
 .PHONY: demo test lint package-test bench bench-cluster bench-gpu oracle conformance gpu-tools gpu-compile
-.PHONY: test-torch torch-conformance bench-torch
+.PHONY: torch-tools test-torch torch-conformance bench-torch
 .PHONY: aot-tools aot-conformance bench-aot fuzz memory-safety soak
 
 demo: .venv/.ready
@@ -66,7 +66,9 @@ aot-tools:
 aot-conformance: aot-tools .venv/.tools
 	AOT_CASES=all REQUIRE_AOT_TOOLS=1 $(BIN)/pytest -q -n auto tests/test_aot_conformance.py $(ARGS)
 
-test-torch: $(WITH_TORCH)/.ready
+torch-tools: $(WITH_TORCH)/.ready
+
+test-torch: torch-tools
 	OMP_NUM_THREADS=1 $(WITH_TORCH)/bin/pytest -q -rfEs -n auto tests/test_torch*.py \
 		tests/test_project.py -k 'torch and not pretrained' $(ARGS)
 

@@ -100,7 +100,8 @@ def test_exit_while_threads_run_and_compile(stress, tmp_path):
 
 
 def test_a_hundred_thousand_calls_leak_nothing(stress):
-    assert int(output_of(stress, "leaks", "5000")) < 200
+    # In KB. The allocator itself moves by about 250, however many calls there are.
+    assert int(output_of(stress, "leaks", "5000")) < 500
 
 
 def test_a_private_dlopen(library):

@@ -33,7 +33,8 @@ def parameters_of(function):
 
 def members_of(kind):
     for base in kind.__mro__:
-        if base.__module__.startswith("thalweg"):
+        # A message's class gains its members as they are used.
+        if base.__module__.startswith("thalweg") and not hasattr(base, "DESCRIPTOR"):
             yield from (x for x in vars(base) if x[0] != "_" or x in ("__init__", "__call__"))
 
 

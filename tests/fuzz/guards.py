@@ -6,6 +6,7 @@ The slack at the other end holds a pattern, which must survive. A stray access k
 
 import contextlib
 import ctypes
+import dataclasses
 import itertools
 import mmap
 from functools import cache
@@ -137,7 +138,7 @@ class GuardedCpu(CpuDevice):
     def _load(self, kernel):
         """With no work to share it runs on one thread, which has the scratch memory to itself."""
         with mock.patch.object(tiled_product, "_Scratch", _GuardedScratch):
-            return super()._load(kernel)._replace(work=0)
+            return dataclasses.replace(super()._load(kernel), work=0)
 
     def link(self, commands):
         return _GuardedProgram(super().link, commands)
