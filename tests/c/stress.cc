@@ -149,6 +149,10 @@ static void coordinate(const char* server, const char* own, const char* other) {
   CHECK();
   TFE_EnableCollectiveOps(context, definition->data, definition->length, status);
   CHECK();
+  // The task stays for as long as one of its contexts does.
+  TFE_Context* second = new_context();
+  TFE_EnableCollectiveOps(second, definition->data, definition->length, status);
+  TFE_DeleteContext(second);
   TFE_InsertConfigKeyValue(context, own, (std::string("from ") + own).c_str(), status);
   CHECK();
   TFE_InsertConfigKeyValue(context, own, "again", status);

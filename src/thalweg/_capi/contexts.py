@@ -87,13 +87,6 @@ implements(
 )(lambda context: None)
 
 
-@implements("TFE_DeleteContext")
-def delete(context: Context | None) -> None:
-    handles.release(context)
-    if context is not None and context.member is not None:
-        context.member.leave()
-
-
 @implements("TFE_ContextSetLogDevicePlacement")
 def set_logging(context: Context, enable: bool) -> None:
     refuse("a context", log_device_placement=enable)

@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from google.protobuf import text_format
 
+from thalweg._capi import handles
 from thalweg._capi.binding import implements
 from thalweg._capi.contexts import Context
 from thalweg._capi.foreign import Pointer, fill_buffer, new_buffer, parsed
 from thalweg._core.errors import invalid
 from thalweg._formats import messages
+
+
+# How many contexts each task has.
+_users: Counter[Any] = Counter()
+
+
+def _attach(context: Context, task: Any) -> None:
+    """A task leaves its cluster with its last context, since this Python never shuts down."""
+    _users[task] += 1
+    old, context.member = context.member, task
+    _users[old] -= 1
+    if old is not None and not _users[old]:
+        from thalweg._cluster import member
+
+        del _users[old]
+        old.leave()
+        member.members.remove(old)
+
+
+@implements("TFE_DeleteContext")
+def delete_context(context: Context | None) -> None:
+    handles.release(context)
+    if context is not None:
+        _attach(context, None)
 
 
 @implements("TFE_GetServerDef")
@@ -29,7 +55,7 @@ def join_cluster(context: Context, data: bytes) -> None:
     server.require_grpc(definition.protocol or None)
     cluster = spec.ClusterSpec({job.name: dict(job.tasks) for job in definition.cluster.job})
     job, index = definition.job_name, definition.task_index
-    context.member = member.member_for(resolvers.SimpleClusterResolver(cluster, "", job, index))
+    _attach(context, member.member_for(resolvers.SimpleClusterResolver(cluster, "", job, index)))
     context.prefix = f"{context.member.name}/device:"
 
 
@@ -42,7 +68,8 @@ def _member(context: Context) -> Any:
     """Without a ServerDef, the cluster is that of TF_CONFIG."""
     from thalweg._cluster import member
 
-    context.member = context.member or member.current()
+    if context.member is None:
+        _attach(context, member.current())
     return context.member
 
 
