@@ -52,7 +52,15 @@ def test_the_kernels_of_a_dropped_function_are_unloaded():
     """)
 
 
-def test_eight_threads_call_one_function_from_its_first_trace_on():
+@pytest.fixture
+def switching_often():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def test_eight_threads_call_one_function_from_its_first_trace_on(switching_often):
     weights, calls = tf.Variable(random(24, 24)), tf.Variable(0)
 
     @tf.function(reduce_retracing=True)
@@ -61,15 +69,25 @@ def test_eight_threads_call_one_function_from_its_first_trace_on():
         return tf.nn.relu(x @ weights)
 
     inputs = [random(1 + seed % 7, 24, seed=seed) for seed in range(800)]
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            results = list(pool.map(layer, inputs))
-    finally:
-        sys.setswitchinterval(interval)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(layer, inputs))
     assert_close(results, [np.maximum(x @ weights.numpy(), 0) for x in inputs])
     assert int(calls) == len(inputs)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda v: v.assign_add([1.0]),
+        lambda v: v.scatter_add(tf.IndexedSlices(tf.ones([1]), tf.constant([0]))),
+        lambda v: tf.raw_ops.ResourceApplyGradientDescent(var=v.handle, alpha=1.0, delta=[-1.0]),
+    ],
+)
+def test_no_thread_loses_another_ones_update(update, switching_often):
+    total = tf.Variable([0.0])
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(update, [total] * 2000))
+    assert total.numpy() == [2000]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -14,7 +14,6 @@ from thalweg._capi.foreign import Pointer, fill_buffer, new_buffer, parsed
 from thalweg._core.errors import invalid
 from thalweg._formats import messages
 
-
 # How many contexts each task has.
 _users: Counter[Any] = Counter()
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from thalweg._core.context import Context, eagerly, entered, placed_on, state
-from thalweg._core.dtypes import DType
+from thalweg._core.dtypes import DType, resource
 from thalweg._core.errors import OpError, ResourceExhaustedError, locate
 from thalweg._core.graph import Graph, out_of_scope, subgraphs
 from thalweg._core.inference import results, run_reference
@@ -16,8 +16,9 @@ from thalweg._core.quick import SMALL
 from thalweg._core.registry import Op, raw
 from thalweg._core.resident import DeviceTensor, held
 from thalweg._core.source import user_source
-from thalweg._core.tensor import Array, EagerTensor, SymbolicTensor, Tensor
+from thalweg._core.tensor import Array, EagerTensor, SymbolicTensor, Tensor, unwrap
 from thalweg._ops.control import call
+from thalweg._ops.state import Storage
 from thalweg._runtime import placement, routing
 from thalweg._runtime.recipes import run_by_recipe
 
@@ -40,7 +41,7 @@ class EagerContext(Context):
             return state.queue.execute(op, inputs, attrs)
         if op is call and SymbolicTensor not in map(type, inputs):
             # This spares a look at each of a model's variables.
-            return list(map(distinct, state.context.call(attrs["f"], inputs)))
+            return list(map(_distinct, state.context.call(attrs["f"], inputs)))
         if routing.router and (outputs := routing.router.execute(op, inputs, attrs)) is not None:
             return outputs
         is_placed = self._may_compile and state.device is not None and placement.is_insisted_on()
@@ -69,7 +70,7 @@ class EagerContext(Context):
                 return [_run_primitive(op, inputs, attrs, shared)]
             if is_placed and op.kind == "host":
                 return _run_on_host(op, inputs, attrs)
-            return list(map(distinct, results(op, op.function(*op.group(inputs), **attrs))))
+            return by_parts(op, op.function, inputs, attrs)
         except (OpError, MemoryError):
             with located(op, attrs):
                 raise
@@ -101,7 +102,19 @@ class _Unfolding(EagerContext):
             if parts is None:
                 return _run_on_host(op, inputs, attrs)
             with eagerly():
-                return list(map(distinct, results(op, parts(*op.group(inputs), **attrs))))
+                return by_parts(op, parts, inputs, attrs)
+
+
+def by_parts(op: Op, function: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+    """An update reads its variables and then writes them, and no other thread may come between."""
+    if op.stateful != "writes" or op.kind != "composite":
+        return list(map(_distinct, results(op, function(*op.group(inputs), **attrs))))
+    handles = (x for x in inputs if isinstance(x, Tensor) and x.dtype is resource)
+    with ExitStack() as locks:
+        for storage in sorted(map(unwrap, handles), key=id):
+            if isinstance(storage, Storage):
+                locks.enter_context(storage.lock)
+        return list(map(_distinct, results(op, function(*op.group(inputs), **attrs))))
 
 
 @contextmanager
@@ -147,7 +160,7 @@ def _run_large(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Ten
     if outputs is None:
         with entered(NUMPY_ONLY):
             return NUMPY_ONLY.execute(op, inputs, attrs)
-    return list(map(distinct, outputs))
+    return list(map(_distinct, outputs))
 
 
 def _run_primitive(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], shared: Any) -> Tensor:
@@ -167,11 +180,11 @@ def _run_primitive(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], shared:
 def _moved(tensor: Tensor) -> Tensor:
     backend = placement.remote(state.device)
     if backend is None or not placement.is_portable(tensor.dtype):
-        return distinct(tensor)
+        return _distinct(tensor)
     return DeviceTensor(backend.moved_here(held(tensor)))
 
 
-def distinct(tensor: Any) -> Tensor:
+def _distinct(tensor: Any) -> Tensor:
     """Tapes tell tensors apart by identity, so a result is never the same object as an input."""
     is_placed = state.device is not None and placement.is_insisted_on()
     if tensor._resident is not None and (is_placed or state.device is None):

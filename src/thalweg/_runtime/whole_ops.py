@@ -20,7 +20,7 @@ from thalweg._devices.whole_ops import WholeOpDevice
 from thalweg._ops.control import call
 from thalweg._ops.state import assign, read
 from thalweg._runtime import placement, routing
-from thalweg._runtime.eager import EagerContext, distinct, located
+from thalweg._runtime.eager import EagerContext, by_parts, located
 from thalweg._runtime.executor import Executor, executor_of
 from thalweg._runtime.lazy.queue import settled, using
 
@@ -100,8 +100,7 @@ def _on_device(backend: Any, op: Op, inputs: Sequence[Any], attrs: dict[str, Any
     op.check_types(inputs)
     if _parts_of(op) and _decomposes(backend.device, op, inputs, attrs):
         with entered(_PARTS):
-            made = _parts_of(op)(*op.group(op.resolve(inputs)), **attrs)
-        return list(map(distinct, results(op, made)))
+            return by_parts(op, _parts_of(op), op.resolve(inputs), attrs)
     return None
 
 
@@ -120,7 +119,7 @@ def _on_cpu(op: Op, inputs: Sequence[Any], attrs: Any, *, quietly: bool) -> list
 def _executed(backend: Any, op: Op, inputs: Sequence[Any], attrs: Any, *, quietly: bool) -> Any:
     with located(op, attrs):
         if subgraphs(attrs):
-            return list(map(distinct, results(op, op.function(*op.group(inputs), **attrs))))
+            return by_parts(op, op.function, inputs, attrs)
         outputs = _on_device(backend, op, inputs, attrs)
         if outputs is None and op in (read, assign):
             return results(op, op.function(*inputs, **attrs))
