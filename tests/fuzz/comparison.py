@@ -15,7 +15,7 @@ from thalweg._core.context import entered
 from thalweg._core.errors import OpError
 from thalweg._core.inference import results
 from thalweg._core.tensor import EagerTensor
-from thalweg._runtime.eager import EagerContext, distinct
+from thalweg._runtime.eager import EagerContext, _distinct
 from thalweg._runtime.executor import executor_of
 
 _NOISY_RUNS = 40
@@ -66,7 +66,7 @@ class _Noisy(EagerContext):
             if "._ops.special." in op.function.__module__:
                 inputs = [self._shaken(x, is_whole=False) for x in inputs]
             outputs = op.function(*op.group(op.resolve(inputs)), **attrs)
-            return [distinct(x) for x in results(op, outputs)]
+            return [_distinct(x) for x in results(op, outputs)]
         # A factorisation or a transform errs in proportion to the largest element.
         is_whole = op.kind == "host" and bool(re.search("matrices|fourier", op.function.__module__))
         if not is_whole and not _rounds(op, inputs):
