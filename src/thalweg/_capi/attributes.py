@@ -20,12 +20,12 @@ from thalweg._capi.foreign import (
 )
 from thalweg._core.errors import NotFoundError, invalid
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import attr_fields, signature_of
+from thalweg._formats.op_signatures import attr_fields, element_kind, field_of, signature_of
 from thalweg._formats.tensors import shape_proto, tensor_proto
 
-# AttrValue's fields, in the order of TF_AttrType.
+# In the order of TF_AttrType.
 KINDS = ("string", "int", "float", "bool", "type", "shape", "tensor", "placeholder", "func")
-_FIELDS = ("s", "i", "f", "b", *KINDS[4:])
+_FIELDS = tuple(map(field_of, KINDS))
 STRUCTS["TF_AttrMetadata"] = (tuple, tuple)
 
 
@@ -153,8 +153,8 @@ def _value(holder: Any, name: str, kind: str) -> Any:
     value = holder.definition.attr[name]
     if kind_of(value, kind) != kind:
         raise invalid(f"the attribute `{name}` is {kind_of(value)}, not {kind}.")
-    element = kind.removeprefix("list(").removesuffix(")")
-    return getattr(value if element == kind else value.list, _FIELDS[KINDS.index(element)])
+    element = element_kind(kind)
+    return getattr(value if element == kind else value.list, field_of(element))
 
 
 def _plain_getters(kind: str, *suffixes: str, convert: Callable[[Any], Any] = lambda x: x) -> None:
@@ -245,7 +245,7 @@ def _total_size(element: str, values: Sequence[Any], *, is_list: bool) -> int:
 def get_metadata(holder: Any, name: str) -> tuple[bool, int, int, int]:
     signature = signature_of(holder.definition.op)
     kind = kind_of(_found(holder, name), signature.kinds.get(name, "") if signature else "")
-    element, value = kind.removeprefix("list(").removesuffix(")"), _value(holder, name, kind)
+    element, value = element_kind(kind), _value(holder, name, kind)
     is_list = element != kind
     total = _total_size(element, value if is_list else [value], is_list=is_list)
     return is_list, len(value) if is_list else -1, KINDS.index(element), total

@@ -22,6 +22,7 @@ from thalweg._core.registry import apply
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Spec, Tensor
 from thalweg._formats import messages
+from thalweg._formats.op_signatures import element_kind
 from thalweg._graphs.definitions import Step
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.resources import Resources, as_tensor
@@ -214,7 +215,7 @@ def attr_type_of_name(context: Context, op_name: str, name: str, is_list: Pointe
     if kind is None:
         raise invalid(f"Attribute '{name}' does not exist for this operation")
     is_list[0] = kind.startswith("list")
-    return KINDS.index(kind.removeprefix("list(").removesuffix(")"))
+    return KINDS.index(element_kind(kind))
 
 
 @implements("TFE_OpGetAttrType")

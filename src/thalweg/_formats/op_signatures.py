@@ -127,13 +127,18 @@ def signature_of(op_name: str) -> Signature | None:
     return _parsed(_lines()[op_name]) if op_name in _lines() else None
 
 
-def _element_kind(kind: str) -> str:
+def element_kind(kind: str) -> str:
     return kind.removeprefix("list(").removesuffix(")")
+
+
+def field_of(element: str) -> str:
+    """Where an AttrValue, or its list, holds values of this kind."""
+    return _FIELDS.get(element, element)
 
 
 def _default(value: Any, kind: str) -> Any:
     if kind.startswith("list"):
-        return tuple(_default(item, _element_kind(kind)) for item in value)
+        return tuple(_default(item, element_kind(kind)) for item in value)
     if kind == "shape":
         return TensorShape(value and [None if size < 0 else size for size in value])
     if kind == "type":
@@ -158,8 +163,8 @@ _READERS: dict[str, Any] = {
 
 def attr_from(proto: Any, kind: str) -> Any:
     """An AttrValue's value. A list is a tuple, and a function is its name."""
-    element = _element_kind(kind)
-    field, read = _FIELDS.get(element, element), _READERS.get(element)
+    element = element_kind(kind)
+    field, read = field_of(element), _READERS.get(element)
     if element != kind:
         items = getattr(proto.list, field)
         return tuple(map(read, items) if read else items)
@@ -180,6 +185,6 @@ _WRITERS: dict[str, Any] = {
 
 def attr_fields(value: Any, kind: str) -> dict[str, Any]:
     """The arguments that make an AttrValue of this value."""
-    element = _element_kind(kind)
-    field, write = _FIELDS.get(element, element), _WRITERS[element]
+    element = element_kind(kind)
+    field, write = field_of(element), _WRITERS[element]
     return {"list": {field: list(map(write, value))}} if element != kind else {field: write(value)}

@@ -16,7 +16,7 @@ from thalweg._core.errors import AlreadyExistsError, NotBuiltError, NotFoundErro
 from thalweg._core.registry import OPS, Op
 from thalweg._core.tensor import Spec, Tensor
 from thalweg._formats import messages, op_signatures
-from thalweg._formats.op_signatures import Signature, attr_from, signature_of
+from thalweg._formats.op_signatures import Signature, attr_from, field_of, signature_of
 
 _ARGUMENT = re.compile(r"(\w+)\s*:\s*(?:(\w+)\s*\*\s*)?(\w+)")
 _ATTRIBUTE = re.compile(
@@ -25,7 +25,6 @@ _ATTRIBUTE = re.compile(
     re.DOTALL,
 )
 _DTYPES = {"float": "float32", "double": "float64", "half": "float16"}
-_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 
 class _Attribute(NamedTuple):
@@ -56,7 +55,7 @@ def _attribute(text: str) -> _Attribute:
         element, choices = "type", [] if is_open else [_DTYPES.get(x, x) for x in listed]
     kind, default = f"list({element})" if parts["list"] else element, None
     if parts["default"]:
-        field = f"{_FIELDS.get(element, element)}: {parts['default']}"
+        field = f"{field_of(element)}: {parts['default']}"
         try:
             value = text_format.Parse(
                 f"list {{{field}}}" if parts["list"] else field, messages.AttrValue()
