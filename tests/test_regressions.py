@@ -78,3 +78,86 @@ def test_a_float64_op_sees_its_attribute_as_a_saved_copy_does():
     assert tf.nn.leaky_relu(x, 0.2).numpy() == -fifth
     assert tf.raw_ops.LeakyReluGrad(gradients=x, features=x, alpha=0.2).numpy() == -fifth
     assert tf.raw_ops.ApproximateEqual(x=x * 0, y=x * 0.200000001, tolerance=0.2)
+
+
+def test_a_counted_loop_keeps_the_checks_of_its_condition(tier):
+    def goes_on(trip, x):
+        tf.debugging.assert_less(x, 5.0)
+        return trip < 10
+
+    count = tf.function(lambda x: tf.while_loop(goes_on, lambda i, x: (i + 1, x + 1), (0, x))[1])
+    assert count(tf.constant(-6.0)) == 4
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        count(tf.constant(0.0))
+
+
+def test_popping_an_empty_list_fails(tier):
+    @tf.function
+    def total(x, count):
+        items, result = tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=-1), 0.0
+        for _ in tf.range(count):
+            items, last = tf.raw_ops.TensorListPopBack(
+                input_handle=items, element_shape=-1, element_dtype=tf.float32
+            )
+            result += last
+        return result
+
+    assert total(tf.constant([1.0, 2.0]), tf.constant(2)) == 3
+    with pytest.raises(tf.errors.InvalidArgumentError, match="empty"):
+        total(tf.constant([1.0, 2.0]), tf.constant(3))
+
+
+@pytest.mark.parametrize("index", [[2**32 + 1], np.array([2**32 + 1]), np.array([1.5])])
+def test_an_index_is_never_cut_short(index):
+    table = tf.Variable([1.0, 2.0])
+    for read in (table.sparse_read, lambda at: tf.gather(table, at)):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            read(index)
+    assert tf.IndexedSlices([1.0], index).indices.numpy().tolist() == list(index)
+
+
+def test_an_operand_wraps_around_as_in_tensorflow():
+    assert tf.constant(3) * 2654435761 == -626627309
+
+
+def test_recomputing_reaches_variables_that_the_function_makes():
+    for _ in range(20):
+        scales = []
+
+        def layers(x, scales=scales):
+            for at in range(4):
+                x = tf.sin(x) * 2 + 1
+                scales[at:] = scales[at:] or [tf.Variable(1.0)]
+                x = x * scales[at]
+            return x
+
+        with tf.GradientTape() as tape:
+            y = tf.recompute_grad(layers)(tf.constant(1.0))
+        assert all(slope is not None for slope in tape.gradient(y, scales))
+
+
+@pytest.mark.parametrize("decorate", [lambda method: method, tf.function])
+def test_a_method_with_a_custom_gradient_gives_none_for_self(decorate):
+    class Doubler:
+        @decorate
+        @tf.custom_gradient
+        def apply(self, x):
+            return x * 2, lambda g: g * 7
+
+    x = tf.Variable(1.0)
+    with tf.GradientTape() as tape:
+        y = Doubler().apply(x)
+    assert tape.gradient(y, x) == 7
+
+
+def test_a_module_finds_variables_in_a_record_that_has_no_length():
+    class Holder:
+        def __init__(self, variable):
+            self.variable = variable
+
+        def __tf_flatten__(self):
+            return (), (self.variable,)
+
+    module = tf.Module()
+    module.holder = Holder(tf.Variable(3j))
+    assert [complex(variable) for variable in module.variables] == [3j]

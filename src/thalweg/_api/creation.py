@@ -30,7 +30,7 @@ def _optional_dtype(dtype: Any) -> dtypes.DType | None:
 def convert_to_tensor(
     value: Any, dtype: Any = None, dtype_hint: Any = None, name: Any = None
 ) -> Tensor:
-    return convert(value, _optional_dtype(dtype), _optional_dtype(dtype_hint))
+    return convert(value, _optional_dtype(dtype), _optional_dtype(dtype_hint), wraps=True)
 
 
 @export("constant")

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -57,6 +58,7 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     """Decorates a function that returns its result and a function for its gradient."""
     if f is None:
         return custom_gradient
+    name = getattr(f, "__name__", repr(f))
 
     @functools.wraps(f)
     def decorated(*args: Any, **kwargs: Any) -> Any:
@@ -65,11 +67,12 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
         with entered(state.context, (*state.tapes, watcher)):
             result, grad_fn = f(*args, **kwargs)
         variables = watcher.variables()
-        inputs = nest.flatten(args)
+        is_method = args and _wraps(inspect.getattr_static(args[0], name, None), decorated)
+        inputs = nest.flatten(args[1:] if is_method else args)
         is_tensor = [isinstance(value, Tensor) for value in inputs]
         if variables and not _takes_variables(grad_fn):
             raise TypeError(
-                f"{f.__name__} reads the variables {[v.name for v in variables]}, so its gradient "
+                f"{name} reads the variables {[v.name for v in variables]}, so its gradient "
                 "function must take the keyword argument `variables`."
             )
 
@@ -80,7 +83,7 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
             found = nest.flatten(found)
             if len(found) != len(inputs) or len(of_variables) != len(variables):
                 raise ValueError(
-                    f"The gradient of {f.__name__} must return {len(inputs)} gradients for inputs "
+                    f"The gradient of {name} must return {len(inputs)} gradients for inputs "
                     f"and {len(variables)} for variables, not {len(found)} and {len(of_variables)}."
                 )
             kept = [*compress(found, is_tensor), *of_variables]
@@ -90,6 +93,11 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
         return with_gradient(result, reached, gradient)
 
     return decorated
+
+
+def _wraps(outer: Any, function: Callable[..., Any]) -> bool:
+    """Whether `outer` is the function, or a decorator's wrapper of it."""
+    return inspect.unwrap(outer, stop=lambda inner: inner is function) is function
 
 
 def with_gradient(
@@ -111,7 +119,8 @@ class _Inputs(Tape):
 
     def __init__(self) -> None:
         super().__init__()
-        self._computed: set[int] = set()
+        # An id alone would be taken for that of a variable which is made later.
+        self._computed: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     def tracks(self, value: Any) -> bool:
         if isinstance(value, Tensor) and id(value) not in self._computed:
@@ -120,7 +129,7 @@ class _Inputs(Tape):
 
     def record(self, call: Call) -> None:
         super().record(call)
-        self._computed.update(map(id, call.outputs))
+        self._computed.update((id(output), output) for output in call.outputs)
 
 
 def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -118,6 +118,10 @@ def all_steps(block: Block) -> Iterator[AnyStep]:
         yield step
 
 
+def has_checks(block: Block) -> bool:
+    return any(isinstance(step, Step) and step.op is raw._Check for step in all_steps(block))
+
+
 def _settled(size: Dim) -> Dim:
     """Keeps the promise that a symbolic dimension is at least 2."""
     return size if isinstance(size, int) or less(1, size) else exact(size)

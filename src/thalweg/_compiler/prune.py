@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import compress
 
-from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, all_steps
-from thalweg._core.registry import raw
+from thalweg._compiler.blocks import AnyStep, Block, Loop, Step, has_checks
 
 
 def prune(block: Block) -> Block:
@@ -16,9 +15,7 @@ def prune(block: Block) -> Block:
 
 
 def _is_needed(step: AnyStep, live: set[int]) -> bool:
-    if not live.isdisjoint(map(id, step.outputs)):
-        return True
-    return any(isinstance(x, Step) and x.op is raw._Check for x in all_steps(Block([step])))
+    return not live.isdisjoint(map(id, step.outputs)) or has_checks(Block([step]))
 
 
 def _carried(step: AnyStep, live: set[int]) -> list[bool]:

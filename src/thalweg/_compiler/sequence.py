@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from thalweg._compiler.blocks import Block, Branch, Loop, Step, all_steps, fresh
+from thalweg._compiler.blocks import Block, Branch, Loop, Step, all_steps, fresh, has_checks
 from thalweg._compiler.forms import blank
 from thalweg._compiler.simplify import Simplifier
 from thalweg._compiler.trips import Line, Lines, find_lines
@@ -137,8 +137,10 @@ class _Sequencer(Simplifier):
         return self.emit(raw.GatherV2, [products, row[1], 0], {"batch_dims": 0})
 
     def rewrite_control(self, step: Branch | Loop) -> None:
-        if not isinstance(step, Loop) or step.trips is None or step.trips in (0, 1):
+        # The loop gets a new test, so the old one must have no checks to lose.
+        if not isinstance(step, Loop) or step.trips in (None, 0, 1) or has_checks(step.blocks[0]):
             return super().rewrite_control(step)
+        assert step.trips is not None
         loop, test = _Counted(step.trips, self.producers), Block()
         self._loops[loop.body] = loop
         self.loop_blocks.add(loop.body)

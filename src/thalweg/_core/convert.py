@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,14 @@ _PLAIN = frozenset({int, float, bool, complex, str, bytes, np.ndarray})
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
 
 
-def convert(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
-    """A tensor for `value`. `dtype` is required of it, and `hint` is used where it fits."""
+def convert(
+    value: Any, dtype: DType | None = None, hint: DType | None = None, *, wraps: bool = False
+) -> Tensor:
+    """A tensor for `value`. `dtype` is required of it, and `hint` is used where it fits.
+
+    An integer hint fits only if it changes no value, so that an index is never cut short. With
+    `wraps` it may, as it does for an operand of TensorFlow's arithmetic.
+    """
     if isinstance(value, Tensor) and (dtype is None or value.dtype is dtype):
         return value
     if type(value) not in _PLAIN:
@@ -40,11 +47,18 @@ def convert(value: Any, dtype: DType | None = None, hint: DType | None = None) -
         if inner is not None:
             return _pack(value, dtype or convert(inner).dtype, casts=dtype is not None)
     if dtype is None and hint is not None:
-        try:
-            return state.context.constant(*to_array(value, hint))
-        except (TypeError, OverflowError):
-            pass
+        with suppress(TypeError, OverflowError):
+            array, _ = to_array(value, hint)
+            if wraps or not hint.is_integer or _is_whole(array, value):
+                return state.context.constant(array, hint)
     return state.context.constant(*to_array(value, dtype))
+
+
+def _is_whole(array: Array, value: Any) -> bool:
+    """Whether `array`, which was made from `value`, has lost nothing of it."""
+    if type(value) is int:
+        return bool(array.item() == value)
+    return getattr(value, "dtype", None) == array.dtype or np.array_equal(array, value)
 
 
 def first_tensor(value: Any) -> Any:

@@ -124,6 +124,12 @@ def invalid(reason: str) -> InvalidArgumentError:
     return InvalidArgumentError(None, None, reason)
 
 
+def exhausted(error: MemoryError, op_name: str, source: Source | None) -> ResourceExhaustedError:
+    located = ResourceExhaustedError(None, None, f"out of memory. {error}")
+    locate(located, op_name, source)
+    return located
+
+
 def damaged(place: str, reason: str) -> DataLossError:
     """`place` names the file, and where in it the fault is."""
     return DataLossError(None, None, f"{place} is damaged or cut short: {reason}")

@@ -25,6 +25,7 @@ Kind = Literal["primitive", "composite", "host"]
 # No shape, list of axes or table of paddings is longer than this.
 MAX_STATIC_ELEMENTS = 256
 _INTEGER = frozenset({int})
+_SIMPLE = (int, float, str, bytes, tuple, DType, type(None))
 _TENSORS = frozenset({EagerTensor, SymbolicTensor})
 
 
@@ -144,6 +145,11 @@ class Op:
         """Registers a host op's meaning in other ops, for devices that cannot call NumPy."""
         self.decomposition_rule = rule
         return rule
+
+    @property
+    def parts(self) -> Rule | None:
+        """The op's meaning in other ops, if it has one."""
+        return self.function if self.kind == "composite" else self.decomposition_rule
 
     def without_gradient(self) -> Op:
         self.is_differentiable = False
@@ -296,6 +302,11 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
     for tape in tapes:
         tape.record(call)
     return outputs
+
+
+def are_simple(attrs: dict[str, Any]) -> bool:
+    """Whether attributes can be a cache's key. A function would keep all it refers to alive."""
+    return all(isinstance(value, _SIMPLE) for value in attrs.values())
 
 
 def known(value: Any, *, partial: bool = False) -> Any:

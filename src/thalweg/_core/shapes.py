@@ -21,7 +21,7 @@ class Dimension:
         return operator.index(self.value)  # type: ignore[arg-type]
 
     def __eq__(self, other: object) -> bool:
-        return self.value == _dimension(other)
+        return TensorShape([self]) == [other]
 
     def __hash__(self) -> int:
         return hash(self.value)

@@ -29,9 +29,9 @@ def pair(x: Any, y: Any) -> tuple[Tensor, Tensor]:
         return x, y
     if first_tensor(x) is None and first_tensor(y) is not None:
         second = convert(y)
-        return convert(x, hint=second.dtype), second
+        return convert(x, hint=second.dtype, wraps=True), second
     first = convert(x)
-    return first, convert(y, hint=first.dtype)
+    return first, convert(y, hint=first.dtype, wraps=True)
 
 
 def true_divide(x: Any, y: Any) -> Tensor:

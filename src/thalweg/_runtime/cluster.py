@@ -9,7 +9,7 @@ from thalweg._compiler.blocks import render
 from thalweg._compiler.dense_lists import leaves
 from thalweg._compiler.specialise import Specialiser
 from thalweg._compiler.steady import matrices
-from thalweg._core.errors import ResourceExhaustedError, locate
+from thalweg._core.errors import exhausted
 from thalweg._core.graph import Values
 from thalweg._core.settings import counters
 from thalweg._core.sizes import product
@@ -95,9 +95,7 @@ class Cluster:
         try:
             outputs = self._feeder.run(values)
         except MemoryError as error:
-            exhausted = ResourceExhaustedError(None, None, f"out of memory. {error}")
-            locate(exhausted, "a compiled function", user_source())
-            raise exhausted from None
+            raise exhausted(error, "a compiled function", user_source()) from None
         if self._forms.surprises:
             surprises = self._forms.surprises.copy().items()
             self._site.revise(self, {self._origins[at]: verdict for at, verdict in surprises})

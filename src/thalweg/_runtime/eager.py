@@ -9,7 +9,7 @@ from typing import Any
 
 from thalweg._core.context import Context, eagerly, entered, placed_on, state
 from thalweg._core.dtypes import DType, resource
-from thalweg._core.errors import OpError, ResourceExhaustedError, locate
+from thalweg._core.errors import OpError, exhausted, locate
 from thalweg._core.graph import Graph, out_of_scope, subgraphs
 from thalweg._core.inference import results, run_reference
 from thalweg._core.quick import SMALL
@@ -95,14 +95,13 @@ class _Unfolding(EagerContext):
     allows_shortcuts = False
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
-        parts = op.function if op.kind == "composite" else op.decomposition_rule
         with located(op, attrs):
             op.check_types(inputs)
             inputs = op.resolve(inputs)
-            if parts is None:
+            if op.parts is None:
                 return _run_on_host(op, inputs, attrs)
             with eagerly():
-                return by_parts(op, parts, inputs, attrs)
+                return by_parts(op, op.parts, inputs, attrs)
 
 
 def by_parts(op: Op, function: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
@@ -127,9 +126,7 @@ def located(op: Op, attrs: dict[str, Any]) -> Iterator[None]:
             locate(error, op.name, state.source or user_source())
         raise
     except MemoryError as error:
-        exhausted = ResourceExhaustedError(None, None, f"out of memory. {error}")
-        locate(exhausted, op.name, state.source or user_source())
-        raise exhausted from None
+        raise exhausted(error, op.name, state.source or user_source()) from None
 
 
 NUMPY_ONLY = EagerContext(may_compile=False)

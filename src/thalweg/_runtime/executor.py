@@ -131,11 +131,14 @@ class Executor:
             position = self.interpret(0, len(self.nodes), values)
         while position < len(self.nodes):
             position = self.site(position, options).run(values)
-        return [owned(values[id(output)]) for output in self.graph.outputs]
+        return self._outputs(values)
 
     def run_op_by_op(self, inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
         values = dict(zip(self._input_ids, inputs, strict=True))
         self.interpret(0, len(self.nodes), values, context)
+        return self._outputs(values)
+
+    def _outputs(self, values: Values) -> list[Tensor]:
         return [owned(values[id(output)]) for output in self.graph.outputs]
 
     def site(self, position: int, options: settings.Settings) -> Site:

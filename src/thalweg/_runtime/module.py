@@ -19,8 +19,9 @@ def _leaves(value: Any, path: Path, parents: tuple[int, ...] = ()) -> Iterator[t
     if not nest.is_nested(value):
         yield path, value
     elif id(value) not in parents:
-        keys = sorted(value) if isinstance(value, Mapping) else range(len(value))
-        for key, child in zip(getattr(value, "_fields", keys), nest.children(value), strict=True):
+        children = nest.children(value)
+        keys = sorted(value) if isinstance(value, Mapping) else range(len(children))
+        for key, child in zip(getattr(value, "_fields", keys), children, strict=True):
             yield from _leaves(child, (*path, key), (*parents, id(value)))
 
 

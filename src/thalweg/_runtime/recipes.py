@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from thalweg._core.context import Context, entered
-from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic, OpError
 from thalweg._core.inference import infer, results
 from thalweg._core.quick import SMALL, silently
-from thalweg._core.registry import Op, raw
+from thalweg._core.registry import Op, are_simple, raw
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import (
     Array,
@@ -27,21 +26,17 @@ from thalweg._core.tensor import (
     constant_value,
     dims,
 )
+from thalweg._runtime.placement import is_portable
 
 # Writing a recipe costs about as much as this many runs without one.
 _SIGHTINGS = 4
 _REMEMBERED = 4096
-_SIMPLE = (int, float, str, tuple, DType, type(None))
 
 
 def _require(condition: Array) -> bool:
     if not condition.all():
         raise ValueError
     return True
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor.dtype.is_numeric or tensor.dtype.is_bool
 
 
 class _Recipe(Context):
@@ -80,7 +75,8 @@ class _Recipe(Context):
 
     def execute(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
         tensors = [x for x in inputs if isinstance(x, Tensor)]
-        if not all(map(_is_plain, tensors)) or sum(product(dims(x)) for x in tensors) >= SMALL:
+        is_small = sum(product(dims(x)) for x in tensors) < SMALL
+        if not is_small or not all(is_portable(x.dtype) for x in tensors):
             raise NotStatic
         if op is raw._Check:
             self._add(_require, inputs, SymbolicTensor(Spec(inputs[0].dtype, ())))
@@ -139,8 +135,7 @@ def run_by_recipe(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[
 def _sighted(
     key: Any, count: int, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]
 ) -> _Recipe | None:
-    # Any other attribute, such as a function, would keep whatever it refers to alive.
-    if not all(isinstance(value, _SIMPLE) for value in attrs.values()):
+    if not are_simple(attrs):
         return None
     if len(_known) >= _REMEMBERED:
         _known.clear()

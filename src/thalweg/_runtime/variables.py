@@ -330,6 +330,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Created):
     def __float__(self) -> float:
         return float(self.numpy().item())
 
+    def __complex__(self) -> complex:
+        return complex(self.numpy().item())
+
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.value())
 

@@ -34,10 +34,6 @@ def _backend(request: str | None) -> Any:
     return backend if backend and isinstance(backend.device, WholeOpDevice) else None
 
 
-def _parts_of(op: Op) -> Any:
-    return op.function if op.kind == "composite" else op.decomposition_rule
-
-
 class _Survey(Context):
     """Goes through a decomposition on shapes alone. It gives up at an op that the device lacks."""
 
@@ -51,9 +47,9 @@ class _Survey(Context):
         is_constant = all(constant_value(x) is not None for x in inputs if isinstance(x, Tensor))
         if is_free or (is_constant and op.is_pure) or self._device.kernel_for(op, inputs, attrs):
             return list(map(SymbolicTensor, infer(op, inputs, attrs)))
-        if _parts_of(op) is None:
+        if op.parts is None:
             raise NotStatic
-        return results(op, _parts_of(op)(*op.group(op.resolve(inputs)), **attrs))
+        return results(op, op.parts(*op.group(op.resolve(inputs)), **attrs))
 
 
 def _stand_ins(op: Op, inputs: Sequence[Any]) -> list[Any]:
@@ -62,6 +58,8 @@ def _stand_ins(op: Op, inputs: Sequence[Any]) -> list[Any]:
 
 
 def _decomposes(device: WholeOpDevice, op: Op, inputs: Sequence[Any], attrs: Any) -> bool:
+    if op.parts is None:
+        return False
     stand_ins = _stand_ins(op, inputs)
     key = (
         device,
@@ -73,7 +71,7 @@ def _decomposes(device: WholeOpDevice, op: Op, inputs: Sequence[Any], attrs: Any
         return known[0]
     try:
         with entered(_Survey(device)):
-            _parts_of(op)(*op.group(stand_ins), **attrs)
+            op.parts(*op.group(stand_ins), **attrs)
     except (NotStatic, OpError):
         return _is_covered.put(key, [False])[0]
     return _is_covered.put(key, [True])[0]
@@ -98,9 +96,9 @@ def _on_device(backend: Any, op: Op, inputs: Sequence[Any], attrs: dict[str, Any
         infer(op, _stand_ins(op, inputs), attrs)
         return kernel(backend, inputs)
     op.check_types(inputs)
-    if _parts_of(op) and _decomposes(backend.device, op, inputs, attrs):
+    if _decomposes(backend.device, op, inputs, attrs):
         with entered(_PARTS):
-            return by_parts(op, _parts_of(op), op.resolve(inputs), attrs)
+            return by_parts(op, op.parts, op.resolve(inputs), attrs)
     return None
 
 

@@ -52,7 +52,10 @@ def from_tensor(tensor: Tensor, element_shape: Tensor) -> Tensor:
 
 @translates("TensorListPopBack")
 def pop(input_handle: Tensor, element_shape: Tensor, *, element_dtype: DType) -> Any:
-    return lists.pop(_typed(input_handle, element_dtype))
+    """Compiled code trusts a pop, since a gradient pops only what was pushed for it."""
+    handle = _typed(input_handle, element_dtype)
+    raw.Assert(lists.length(handle) > 0, ["TensorListPopBack: the list is empty."])
+    return lists.pop(handle)
 
 
 @translates("TensorListGetItem")

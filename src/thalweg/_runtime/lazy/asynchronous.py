@@ -7,16 +7,14 @@ from functools import partial
 from typing import Any
 
 from thalweg._core.context import state
-from thalweg._core.dtypes import DType
 from thalweg._core.errors import NotStatic, OpError, locate
-from thalweg._core.registry import MAX_STATIC_ELEMENTS, Op, apply
+from thalweg._core.registry import MAX_STATIC_ELEMENTS, Op, apply, are_simple
 from thalweg._core.source import user_source
 from thalweg._core.tensor import EagerTensor, Tensor, unwrap
 from thalweg._ops.state import assign, assign_add, assign_sub, read
 from thalweg._runtime import placement, routing
 from thalweg._runtime.lazy.queue import Queue, settled, using
 
-_SIMPLE = (int, float, str, bytes, tuple, DType, type(None))
 # Marks a tensor's place among an op's inputs.
 _OPERAND = object()
 
@@ -32,7 +30,7 @@ def _is_recordable(op: Op, tensors: Sequence[Tensor], attrs: dict[str, Any]) -> 
         is_compiled
         and op.stateful in (None, "checks")
         and all(isinstance(x, EagerTensor) and placement.is_portable(x.dtype) for x in tensors)
-        and all(isinstance(value, _SIMPLE) for value in attrs.values())
+        and are_simple(attrs)
     )
 
 
