@@ -70,26 +70,39 @@ def tables(results, small):
 
 def chart(results):
     """One group of bars for each workload, as multiples of TensorFlow's speed."""
-    engines, shapes, y = engines_in(results), [], 34
+    engines = engines_in(results)
     speeds = {
         workload: {e: figures["TensorFlow"]["step"] / own["step"] for e, own in figures.items()}
         for workload, figures in results.items()
     }
-    unit = 420 / max(max(row.values()) for row in speeds.values())
-    for workload, row in speeds.items():
-        shapes.append(f'<text x="8" y="{y + 10}" font-weight="bold">{workload}</text>')
-        for engine, ratio in row.items():
-            colour, width = COLOURS[engines.index(engine)], round(ratio * unit)
-            shapes.append(f'<rect x="120" y="{y}" width="{width}" height="11" fill="{colour}"/>')
-            shapes.append(f'<text x="{124 + width}" y="{y + 10}">{ratio:.1f} {engine}</text>')
-            y += 13
-        y += 10
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 670 {y}" width="670"'
+    width, base, bar = 840, 190, 14
+    group = width / len(speeds)
+    unit = 130 / max(max(row.values()) for row in speeds.values())
+
+    def box(x, y, height, engine):
+        colour = COLOURS[engines.index(engine)]
+        return f'<rect x="{x:.0f}" y="{y}" width="{bar - 2}" height="{height}" fill="{colour}"/>'
+
+    def text(x, y, words, style='text-anchor="middle"'):
+        return f'<text x="{x:.0f}" y="{y}" {style}>{words}</text>'
+
+    shapes = [text(8, 18, "Speed, as a multiple of TensorFlow's", 'font-size="14"')]
+    for at, engine in enumerate(engines):
+        shapes += [box(8 + 110 * at, 28, 12, engine), text(24 + 110 * at, 38, engine, "")]
+    for at, (workload, row) in enumerate(speeds.items()):
+        middle = (at + 0.5) * group
+        shapes.append(text(middle, base + 16, workload))
+        best = max((engine for engine in row if engine != OURS), key=row.get)
+        for place, (engine, ratio) in enumerate(row.items()):
+            x, height = middle + (place - len(row) / 2) * bar, round(ratio * unit)
+            shapes.append(box(x, base - height, height, engine))
+            if engine in (OURS, best):
+                shapes.append(text(x + bar / 2 - 1, base - height - 3, f"{ratio:.1f}"))
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {base + 24}"'
     return "\n".join(
         [
-            f'{start} font-family="sans-serif" font-size="11">',
-            f'<rect width="670" height="{y}" fill="white"/>',
-            '<text x="8" y="18" font-size="14">Speed, as a multiple of TensorFlow\'s</text>',
+            f'{start} width="{width}" font-family="sans-serif" font-size="11">',
+            '<rect width="100%" height="100%" fill="white"/>',
             *shapes,
             "</svg>\n",
         ]

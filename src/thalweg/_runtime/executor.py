@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from thalweg._core import settings
 from thalweg._core.context import Context, entered, state
 from thalweg._core.dtypes import resource
-from thalweg._core.graph import Graph, Values, replay_node, subgraphs
+from thalweg._core.errors import OpError
+from thalweg._core.graph import Graph, Node, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor
+from thalweg._ops import lists
 from thalweg._runtime import placement, profiler, routing
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.eager import NUMPY_ONLY
@@ -50,6 +52,21 @@ def _requests(graph: Graph) -> set[str]:
     """The devices that the graph's nodes ask for."""
     inner = (_requests(each) for node in graph.live_nodes for each in subgraphs(node._attrs))
     return {node._device for node in graph.live_nodes if node._device}.union(*inner)
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    """Whether the node only rearranges a tensor list, which takes less time than dispatching it."""
+    return node._op in (lists.length, lists.push, lists.set_item) and node._task is None
+
+
+def _keep_books(node: Node, values: Values) -> None:
+    """Tracing has checked the types. An error is left to the long way, which locates it."""
+    try:
+        result = node._op.function(*[values[id(x)] for x in node.inputs], **node._attrs)
+    except OpError:
+        replay_node(node, values)
+    else:
+        values[id(node.outputs[0])] = result
 
 
 class Executor:
@@ -157,16 +174,17 @@ class Executor:
         with entered(context):
             for position in range(start, stop):
                 node = self.nodes[position]
+                run = _keep_books if _is_bookkeeping(node) and not state.task else replay_node
                 for key in map(id, node.inputs):
                     values[key] = owned(values[key])
                 if profiler.current is None or subgraphs(node._attrs):
-                    replay_node(node, values)
+                    run(node, values)
                 else:
                     with profiler.timed("host", node.type, node._source):
-                        replay_node(node, values)
-                for tensor in (*node.inputs, *node.outputs):
-                    if self.last_use.get(id(tensor), position) == position:
-                        values.pop(id(tensor), None)
+                        run(node, values)
+                for key in map(id, (*node.inputs, *node.outputs)):
+                    if self.last_use.get(key, position) == position:
+                        values.pop(key, None)
         return stop
 
 
