@@ -53,3 +53,29 @@ def test_install_serves_tensorflow_and_keras():
 def test_install_refuses_to_replace_a_real_tensorflow():
     code = "import sys, thalweg; sys.modules['tensorflow'] = sys; thalweg.install()"
     assert "already imported" in run_python(code, check=False).stderr
+
+
+WANDERER = """
+import os
+import tensorflow as tf
+
+@tf.function
+def size(x):
+    return x if x > 0 else -x
+
+os.chdir(os.path.dirname(__file__))
+print(os.path.isabs(__file__), int(size(tf.constant(-2))))
+"""
+
+
+def test_a_script_may_change_the_folder(tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "wander.py").write_text(WANDERER)
+    assert thalweg("run", "inner/wander.py", folder=tmp_path).stdout == "True 2\n"
+
+
+def test_a_safe_path_is_left_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")
+    (tmp_path / "show.py").write_text("import sys; print(sys.path[0])")
+    expected = subprocess.check_output([sys.executable, "show.py"], cwd=tmp_path, text=True)
+    assert thalweg("run", "show.py", folder=tmp_path).stdout == expected

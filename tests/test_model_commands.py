@@ -1,3 +1,4 @@
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -95,3 +96,36 @@ def test_a_missing_or_damaged_file_is_named(command):
     for name in ("absent.pb", "cut.pb", "empty.pb"):
         with pytest.raises(SystemExit, match=name):
             command("inspect", name)
+
+
+def test_predict_takes_the_graph_file_and_a_path_with_an_equals_sign(command, model):
+    np.save("rate=1.npy", [1.0, 2.0, 3.0])
+    np.save("n.npy", 2)
+    assert "[2. 4.]" in command("predict", model / "saved_model.pb", "x=rate=1.npy", "n=n.npy")
+
+
+@pytest.mark.parametrize(
+    "inputs, message",
+    [
+        ("both.npz n=n.npy", "gives 'n' a second value"),
+        ("x=both.npz", "Leave out 'x='"),
+        ("x=dates.npy n=n.npy", "was given datetime64"),
+        ("x=complex.npy n=n.npy", "was given complex128"),
+        ("text.npz", "plain arrays"),
+    ],
+)
+def test_predict_drops_no_input_and_converts_only_numbers(command, model, inputs, message):
+    np.savez("both.npz", x=[1.0], n=1)
+    np.save("n.npy", 2)
+    np.save("dates.npy", np.zeros(1, "datetime64[s]"))
+    np.save("complex.npy", [1j])
+    with zipfile.ZipFile("text.npz", "w") as archive:
+        archive.writestr("x", "no array")
+    with pytest.raises(SystemExit, match=message):
+        command("predict", model, *inputs.split())
+
+
+@pytest.mark.parametrize("option", ["--signature", "--tags"])
+def test_inspect_names_an_option_that_would_do_nothing(command, option):
+    with pytest.raises(SystemExit, match=option):
+        command("inspect", FIXTURES / "version_1" / "model.meta", option, "serve")

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from thalweg._bridges.importer import install
@@ -91,16 +92,17 @@ def _add_launch(commands: Any) -> None:
     launch = commands.add_parser(
         "launch", help="run a program in several workers, on this machine or on a Ray cluster"
     )
+    from_zero = partial(_count, least=0)
     launch.add_argument("--workers", metavar="N", type=_count, required=True, help="how many")
     launch.add_argument(
-        "--ps", metavar="N", type=_count, default=0, help="add N parameter servers and a chief"
+        "--ps", metavar="N", type=from_zero, default=0, help="add N parameter servers and a chief"
     )
-    launch.add_argument("--gpus", metavar="N", type=_count, default=0, help="for each worker")
+    launch.add_argument("--gpus", metavar="N", type=from_zero, default=0, help="for each worker")
     launch.add_argument("--address", metavar="HOST:PORT", help="that of a Ray cluster's head")
     launch.add_argument(
         "--max-restarts",
         metavar="K",
-        type=partial(_count, least=0),
+        type=from_zero,
         default=0,
         help="start again after up to K failures",
     )
@@ -189,13 +191,15 @@ def _run(run: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
     if arguments.profile is not None and not _is_writable(os.path.abspath(arguments.profile)):
         run.error(f"cannot write the profile to {arguments.profile!r}")
     install()
-    # As under `python`, the program's own folder is searched first.
-    sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+    if not sys.flags.safe_path:
+        # As under `python`, the program's own folder is searched first.
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
     with nullcontext() if arguments.profile is None else _profiling(arguments.profile):
         if is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(target, run_name="__main__")
+            # AutoGraph must still find the source after the program has changed the folder.
+            runpy.run_path(str(Path(target).absolute()), run_name="__main__")
 
 
 @contextmanager
@@ -225,6 +229,8 @@ def _capi(arguments: argparse.Namespace) -> None:
 def _inspect(arguments: argparse.Namespace) -> None:
     from thalweg._commands.inspection import Inspection
 
+    if arguments.signature is not None and arguments.svg is None:
+        sys.exit("--signature chooses what to draw. Add --svg FILE, or leave it out.")
     with _without_traceback():
         inspection = Inspection(arguments.path, arguments.tags)
         print("\n".join(inspection.lines))

@@ -1,1 +1,1 @@
-"""`thalweg inspect` and `thalweg predict`."""
+"""The commands `inspect`, `predict`, `compile` and `launch`."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from thalweg._aot.library import Call
+from thalweg._commands.inspection import model_at
 from thalweg._commands.prediction import load_signature
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Spec
@@ -18,7 +19,6 @@ from thalweg._graphs.graph_defs import add_nodes
 from thalweg._graphs.meta_graphs import read_either
 from thalweg._graphs.open_graph import OpenGraph
 from thalweg._graphs.program import Program
-from thalweg._models.folder import GRAPH_FILE, TEXT_GRAPH_FILE
 from thalweg._models.signatures import keywords_of
 from thalweg._tracing.specs import TensorSpec
 
@@ -119,9 +119,7 @@ def _graph_call(path: str, shapes: Shapes, fetches: Sequence[str] | None) -> Cal
 def call_of(
     model: str, inputs: Sequence[str], signature: str | None, tags: Any, fetches: Any
 ) -> Call:
-    shapes = _shapes(inputs)
-    if os.path.basename(model) in (GRAPH_FILE, TEXT_GRAPH_FILE):
-        model = os.path.dirname(model) or "."
+    model, shapes = model_at(model), _shapes(inputs)
     if os.path.isdir(model):
         if fetches:
             raise ValueError(f"--fetch is for frozen graphs. Choose from {model} with --signature.")

@@ -51,6 +51,12 @@ def shown(name: str) -> str:
     return name if name.isprintable() else ascii(name)
 
 
+def model_at(path: str) -> str:
+    """A SavedModel's graph file stands for its folder."""
+    folder, name = os.path.split(path)
+    return (folder or ".") if name in (GRAPH_FILE, TEXT_GRAPH_FILE) else path
+
+
 def _table(title: str, rows: Iterable[Sequence[Any]], indent: str = "") -> Iterator[str]:
     cells = [[shown(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -123,17 +129,17 @@ class Inspection:
     def __init__(self, path: str, tags: Sequence[str] | None) -> None:
         self.parts: dict[str, _Part] = {}
         with trusting(path):
-            self.lines = list(self._describe(path, tags))
+            self.lines = list(self._describe(model_at(path), tags))
 
     def _describe(self, path: str, tags: Sequence[str] | None) -> Iterator[str]:
-        if os.path.basename(path) in (GRAPH_FILE, TEXT_GRAPH_FILE):
-            path = os.path.dirname(path) or "."
         if os.path.isdir(path) and Folder(path).graph_file is None:
             path = latest_checkpoint(path) or path
         prefix = path.removesuffix(".index").removesuffix(".meta")
         if os.path.isdir(path) and not os.path.exists(f"{path}.index"):
             yield from self._saved_model(Folder(path), tags)
             return
+        if tags is not None:
+            raise ValueError(f"--tags is for SavedModels, but {path} is not one.")
         if path.endswith(".meta"):
             yield from self._meta_graph(read_either(messages.MetaGraphDef, path), path)
         elif not os.path.exists(f"{prefix}.index"):

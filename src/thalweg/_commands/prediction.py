@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._commands.inspection import shown
+from thalweg._commands.inspection import model_at, shown
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.tensor import Array, Tensor
@@ -21,17 +21,29 @@ from thalweg._models.signatures import DEFAULT_KEY
 from thalweg._tracing.specs import components
 
 
-def _arrays(argument: str, names: Sequence[str]) -> dict[str, Array]:
-    name, _, path = ("", "", argument) if os.path.exists(argument) else argument.rpartition("=")
+def _read(path: str) -> Array | dict[str, Array]:
+    problem = f"{path} is not a whole .npy or .npz file of plain arrays"
     try:
         with accessing(path), open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            if not isinstance(loaded, np.ndarray):
-                return dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            members = dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(
-            f"{path} is not a whole .npy or .npz file of plain arrays: {error}"
-        ) from None
+        raise ValueError(f"{problem}: {error}") from None
+    if not all(isinstance(member, np.ndarray) for member in members.values()):
+        raise ValueError(f"{problem}.")
+    return members
+
+
+def _arrays(argument: str, names: Sequence[str]) -> dict[str, Array]:
+    is_named = "=" in argument and not os.path.exists(argument)
+    name, path = argument.split("=", 1) if is_named else ("", argument)
+    loaded = _read(path)
+    if isinstance(loaded, dict):
+        if name:
+            raise ValueError(f"The arrays in {path} have names of their own. Leave out '{name}='.")
+        return loaded
     if not name and len(names) != 1:
         raise ValueError(
             f"Say which input {path} is, as NAME={path}. The inputs are {list(names)}."
@@ -39,17 +51,27 @@ def _arrays(argument: str, names: Sequence[str]) -> dict[str, Array]:
     return {name or names[0]: loaded}
 
 
+def _all_arrays(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
+    arrays = {}
+    for argument in arguments:
+        for name, array in _arrays(argument, names).items():
+            if name in arrays:
+                raise ValueError(f"{argument} gives {name!r} a second value. Give each input once.")
+            arrays[name] = array
+    if len(names) == 1 and list(arrays) == ["arr_0"]:
+        return {names[0]: arrays["arr_0"]}
+    return arrays
+
+
 def _as_input(name: str, array: Array, spec: Any) -> Tensor:
     """Floats are rounded to the input's type. No other conversion may change a value."""
     is_text = spec.dtype is dtypes.string
     problem = f"The input {name!r} takes {spec.dtype.name} of shape {spec.shape}"
-    if is_text != (array.dtype.kind in "SU") or not spec.shape.is_compatible_with(array.shape):
+    kinds = "SU" if is_text else "biufc" if spec.dtype.is_complex else "biuf"
+    if array.dtype.kind not in kinds or not spec.shape.is_compatible_with(array.shape):
         raise ValueError(f"{problem}, but was given {array.dtype} of shape {array.shape}.")
     tensor = convert(array, spec.dtype)
-    is_rounded = spec.dtype in dtypes.INEXACT and array.dtype.kind != "c"
-    if not (
-        is_text or is_rounded or spec.dtype.is_complex or np.array_equal(np.asarray(tensor), array)
-    ):
+    if not (is_text or spec.dtype in dtypes.INEXACT or np.array_equal(np.asarray(tensor), array)):
         raise ValueError(f"{problem}, which cannot hold these {array.dtype} values.")
     return tensor
 
@@ -91,11 +113,9 @@ def load_signature(model: str, signature: str | None, tags: Any) -> tuple[str, A
 def predict(
     model: str, inputs: Sequence[str], signature: str | None, tags: Any, output: str | None
 ) -> None:
-    key, function = load_signature(model, signature, tags)
+    key, function = load_signature(model_at(model), signature, tags)
     specs = function.structured_input_signature[1]
-    arrays = {k: v for argument in inputs for k, v in _arrays(argument, list(specs)).items()}
-    if len(specs) == 1 and list(arrays) == ["arr_0"]:
-        arrays = dict(zip(specs, arrays.values(), strict=True))
+    arrays = _all_arrays(inputs, list(specs))
     if arrays.keys() != specs.keys():
         raise ValueError(f"The signature {key!r} takes {sorted(specs)}, but got {sorted(arrays)}.")
     tensors = {name: _as_input(name, arrays[name], spec) for name, spec in specs.items()}
