@@ -6,9 +6,12 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
+
+from thalweg._core.settings import counters
 
 _DIGEST_BYTES = 32
 _MAX_BYTES = 256 << 20
@@ -50,6 +53,17 @@ def write(key: str, code: bytes) -> None:
             Path(temporary).unlink(missing_ok=True)
         if key.startswith(_TRIM_PREFIX):
             _trim(folder)
+
+
+def kernel_code(recipe: str, build: Callable[[], bytes]) -> bytes:
+    """`recipe` holds all that the result of `build` depends on."""
+    key = hashlib.sha256(recipe.encode()).hexdigest()
+    code = read(key)
+    counters["kernels_built" if code is None else "kernels_from_disk"] += 1
+    if code is None:
+        code = build()
+        write(key, code)
+    return code
 
 
 def _trim(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import threading
@@ -12,7 +11,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from thalweg._core.settings import counters
 from thalweg._devices import disk_cache
 from thalweg._devices.cpu.target import Target
 
@@ -69,13 +67,7 @@ def compiled(source: str, target: Target, optimise: bool = True) -> bytes:
 
 def object_code(source: str, target: Target, optimise: bool) -> bytes:
     recipe = f"{llvm.llvm_version_info} {optimise and _PASSES} {target}\n{source}"
-    key = hashlib.sha256(recipe.encode()).hexdigest()
-    code = disk_cache.read(key)
-    counters["kernels_built" if code is None else "kernels_from_disk"] += 1
-    if code is None:
-        code = compiled(source, target, optimise)
-        disk_cache.write(key, code)
-    return code
+    return disk_cache.kernel_code(recipe, lambda: compiled(source, target, optimise))
 
 
 @lru_cache(maxsize=2)

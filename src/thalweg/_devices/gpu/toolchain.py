@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from thalweg._core.errors import InternalError
-from thalweg._core.settings import counters
 from thalweg._devices import disk_cache
 from thalweg._devices.gpu.foreign import Failure, Functions, Library, text_from
 
@@ -36,13 +34,8 @@ class Toolchain:
         self._version = f"{Path(path).resolve().name} {major}.{minor.value}"
 
     def build(self, source: str, options: Sequence[str]) -> bytes:
-        key = hashlib.sha256(repr((self._version, options, source)).encode()).hexdigest()
-        code = disk_cache.read(key)
-        counters["kernels_built" if code is None else "kernels_from_disk"] += 1
-        if code is None:
-            code = self._compile(source, options)
-            disk_cache.write(key, code)
-        return code
+        recipe = repr((self._version, options, source))
+        return disk_cache.kernel_code(recipe, lambda: self._compile(source, options))
 
     def _compile(self, source: str, options: Sequence[str]) -> bytes:
         library = self._library
