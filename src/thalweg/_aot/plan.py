@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,41 +13,26 @@ from thalweg._compiler.specialise import VariableCell
 from thalweg._core import dtypes, settings
 from thalweg._core.context import entered
 from thalweg._core.dtypes import DType
-from thalweg._core.graph import Graph, Node
+from thalweg._core.graph import Graph
 from thalweg._core.program import Buffer, Program
 from thalweg._core.resident import on_host
 from thalweg._core.symbolic import Symbol
 from thalweg._core.tensor import Array, Spec, SymbolicTensor, Tensor, spec_of, unwrap
+from thalweg._devices.backend import UsualPreferences
 from thalweg._devices.cpu.product_plan import panel_shape
 from thalweg._devices.cpu.target import Target
 from thalweg._ops.state import Storage, content
 from thalweg._runtime import forms
 
 
-class _Preferences:
+class _Preferences(UsualPreferences):
     """Those of the JIT on `target`, except that nothing can be left to NumPy."""
-
-    prefers_numpy = False
-    is_wide = False
-    vendor_ops: Mapping[str, Collection[str]] = MappingProxyType({})
 
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def supports(self, dtype: DType) -> bool:
-        return dtype in dtypes.REALS or dtype.is_bool
-
     def panel_width(self, dtype: DType, columns: int) -> int:
         return panel_shape(dtype, columns, self._target).width
-
-    def representation(self, dtype: DType, rank: int) -> None:
-        return None
-
-    def takes(self, op: str, buffers: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
-        return False
-
-    def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> None:
-        return None
 
 
 class State(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from thalweg._core.dtypes import DType
+from thalweg._core.dtypes import REALS, DType
 from thalweg._core.graph import Node
 from thalweg._core.memory import aligned_bytes
 from thalweg._core.resident import Resident, on_host
@@ -103,29 +103,16 @@ class Executable(Protocol):
         """Runs from command `start`. Also gives the command at which it stopped."""
 
 
-class Backend(ABC):
-    """One logical device, as the compiler and the runtime see it."""
+class UsualPreferences:
+    """What the compiler asks of a device, answered for one that has no wishes of its own."""
 
-    name = CPU_NAME
-    # Whether arrays lie in memory of the device's own.
-    is_remote = False
     prefers_numpy = False
     is_wide = False
     vendor_ops: Mapping[str, Collection[str]] = {}
-    skipped_passes: frozenset[str] = frozenset()
 
-    def __init__(self) -> None:
-        # Each thread keeps its largest arena, which all programs share.
-        self.spare: Any = threading.local()
-
-    @property
-    def workers(self) -> int:
-        """How many slices of a sweep run at once."""
-        return 1
-
-    @abstractmethod
     def supports(self, dtype: DType) -> bool:
         """Whether kernels may use this dtype. Ops on other dtypes stay on the host."""
+        return dtype in REALS or dtype.is_bool
 
     def panel_width(self, dtype: DType, columns: int) -> int:
         """The form in which products like a matrix stored: in panels of this many columns."""
@@ -139,6 +126,24 @@ class Backend(ABC):
 
     def rewrite(self, node: Node, value_of: Callable[[Tensor], Tensor]) -> Any:
         return None
+
+
+class Backend(UsualPreferences, ABC):
+    """One logical device, as the compiler and the runtime see it."""
+
+    name = CPU_NAME
+    # Whether arrays lie in memory of the device's own.
+    is_remote = False
+    skipped_passes: frozenset[str] = frozenset()
+
+    def __init__(self) -> None:
+        # Each thread keeps its largest arena, which all programs share.
+        self.spare: Any = threading.local()
+
+    @property
+    def workers(self) -> int:
+        """How many slices of a sweep run at once."""
+        return 1
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:

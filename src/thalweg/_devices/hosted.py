@@ -123,7 +123,7 @@ class Hosted(Backend):
                 event.wait()
 
     def supports(self, dtype: DType) -> bool:
-        return (dtype in dtypes.REALS or dtype.is_bool) and self.device.supports(dtype)
+        return super().supports(dtype) and self.device.supports(dtype)
 
     def representation(self, dtype: DType, rank: int) -> Tiles | None:
         tiles = self.device.representation(dtype, rank) if self.supports(dtype) else None

@@ -27,6 +27,7 @@ from thalweg._devices.backend import (
     Place,
     SweepCommand,
     Timeline,
+    bytes_of,
 )
 
 _REDUCERS = {
@@ -144,7 +145,7 @@ class _Interpreted(NamedTuple):
 
 
 def _view(regions: Sequence[Array], place: Place, dtype: DType = dtypes.uint8) -> Array:
-    raw_bytes = regions[place.region].reshape(-1).view(np.uint8)
+    raw_bytes = bytes_of(regions[place.region])
     return raw_bytes[place.offset : place.offset + place.size].view(dtype._numpy)
 
 
@@ -183,9 +184,6 @@ class _Script(NamedTuple):
 
 
 class ReferenceDevice(HostBackend):
-    def supports(self, dtype: DType) -> bool:
-        return dtype in dtypes.REALS or dtype.is_bool
-
     def panel_width(self, dtype: DType, columns: int) -> int:
         return _PANEL_WIDTH
 

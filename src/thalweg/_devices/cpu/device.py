@@ -146,7 +146,7 @@ class CpuDevice(HostBackend):
     def supports(self, dtype: DType) -> bool:
         if dtype is dtypes.float16:
             return self.target.has_float16
-        return dtype in dtypes.REALS or dtype.is_bool
+        return super().supports(dtype)
 
     def panel_width(self, dtype: DType, columns: int) -> int:
         return panel_shape(dtype, columns, self.target).width
