@@ -1,5 +1,6 @@
 """The thread pool, the disk cache and the choice of instruction set, each in a fresh process."""
 
+import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import pytest
 from helpers import assert_close, random, run_python
 
 import thalweg as tf
+from thalweg._devices import processors
 
 STEP = """
 import hashlib, os, time, numpy as np, thalweg as tf
@@ -85,3 +87,12 @@ def test_a_small_program_loads_neither_llvm_nor_threads():
         assert "llvmlite" not in sys.modules and threading.active_count() == 1
     """
     run_python(code)
+
+
+@pytest.mark.parametrize(("limit", "count"), [("max 100000", 8), ("250000 100000", 3), (None, 8)])
+def test_a_containers_quota_limits_the_processors(limit, count, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(processors, "_CPU_QUOTA", tmp_path / "cpu.max")
+    if limit is not None:
+        (tmp_path / "cpu.max").write_text(f"{limit}\n")
+    assert processors.processor_count() == count

@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 
 from thalweg._cluster import access
 from thalweg._commands.guard import guarding
-from thalweg._data.threads import processor_count
+from thalweg._devices.processors import processor_count
 
 _WAIT_SECONDS = 0.2
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import threading
 from functools import cached_property
-from pathlib import Path
 
 from thalweg._devices.cpu import workers
-
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+from thalweg._devices.processors import processor_count
 
 
 def thread_count() -> int:
@@ -23,13 +20,7 @@ def thread_count() -> int:
                 f"THALWEG_THREADS must be 1 to {workers.MAX_THREADS}, not {setting!r}."
             )
         return int(setting)
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [count or 1, workers.MAX_THREADS]
-    if _CPU_QUOTA.exists():
-        quota, period = _CPU_QUOTA.read_text().split()
-        if quota != "max":
-            limits.append(math.ceil(int(quota) / int(period)))
-    return min(limits)
+    return min(processor_count(), workers.MAX_THREADS)
 
 
 class Pool:

@@ -10,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from thalweg._core import dtypes
 from thalweg._core.cache import BoundedCache
 from thalweg._core.dtypes import DType
 from thalweg._core.symbolic import Atom, Quotient, Size, Symbol, evaluate, terms
@@ -18,6 +17,7 @@ from thalweg._devices.allocators import aligned
 from thalweg._devices.gpu.dialects import Hardware
 from thalweg._devices.gpu.plan import Launch, Plan, Sizes
 from thalweg._devices.interface import Arguments, Compiled, Device, Span
+from thalweg._devices.processors import processor_count
 
 _REMEMBERED_SIZES = 256
 # Adding two indices below this cannot overflow 32 bits.
@@ -40,7 +40,7 @@ class Gpu(Device):
     has_library = False
 
     def supports(self, dtype: DType) -> bool:
-        return dtype in dtypes.REALS or dtype.is_bool
+        return True
 
     @abstractmethod
     def build(self, source: str) -> Any:
@@ -65,7 +65,7 @@ class Gpu(Device):
 
 @cache
 def _builders(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "thalweg-build")
+    return ThreadPoolExecutor(processor_count(), "thalweg-build")
 
 
 class _Prepared(NamedTuple):
