@@ -270,3 +270,9 @@ def test_a_failed_write_leaves_the_older_files(tmp_path, monkeypatch):
     with pytest.raises(tf.errors.ResourceExhaustedError, match=r"libf\.a"):
         tf.aot(tf.abs, [tf.TensorSpec([9])], name="f", out=tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "g++"])
+def test_a_parameter_may_have_the_name_of_the_states_type(compiler, tmp_path):
+    library = tf.aot(lambda state: state + 1, [VECTOR], name="input", out=tmp_path)
+    tool(compiler, "-fsyntax-only", *STRICT, library.header)

@@ -112,7 +112,8 @@ class Interface(NamedTuple):
     def _parameters(self) -> Iterator[str]:
         yield from (f"const {_element(x.dtype)} *{x.name}" for x in self.inputs)
         yield from (f"{_element(x.dtype)} *{x.name}" for x in self.outputs)
-        yield from (f"{self.name}_state *state", "void *arena")
+        # A parameter such as `input_state` could hide the typedef, but not the struct's tag.
+        yield from (f"struct {self.name}_state *state", "void *arena")
 
     def header(self) -> str:
         name, prefix = self.name, self.name.upper()
