@@ -105,3 +105,9 @@ def test_the_sample_is_short_and_needs_only_the_public_interface():
     imports = [x for x in ast.walk(ast.parse(source)) if isinstance(x, ast.Import | ast.ImportFrom)]
     names = [f"{getattr(x, 'module', '')}.{each.name}" for x in imports for each in x.names]
     assert all(name.startswith("thalweg.plugin") for name in names if "thalweg" in name)
+
+
+def test_a_misspelt_plugin_is_named(devices):
+    result = devices(THE_SAMPLE, THALWEG_PLUGINS="simple")
+    assert result.stderr.count("'simple' is skipped") == 1
+    assert "simple THALWEG_PLUGINS names it, but it is not installed." in result.lines

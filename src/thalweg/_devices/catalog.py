@@ -98,9 +98,13 @@ def _ask_for_devices(entry: Entry, plugin: Plugin) -> None:
         _skip(entry, f"listing its devices raised {type(error).__name__}: {error}")
 
 
-def _entries(loaders: Iterable[tuple[str, Callable[[], type[Plugin]]]]) -> list[Entry]:
+def _chosen() -> list[str] | None:
     choice = os.environ.get(_CHOICE)
-    chosen = None if choice is None else choice.replace(",", " ").split()
+    return None if choice is None else choice.replace(",", " ").split()
+
+
+def _entries(loaders: Iterable[tuple[str, Callable[[], type[Plugin]]]]) -> list[Entry]:
+    chosen = _chosen()
     return [
         _loaded(name, load)
         if chosen is None or name in chosen
@@ -133,6 +137,10 @@ def entries() -> list[Entry]:
             _ask_for_devices(entry, plugin)
             if entry.devices:
                 owners[plugin.type] = entry
+    for name in _chosen() or ():
+        if all(entry.name != name for entry in found):
+            found.append(Entry(name))
+            _skip(found[-1], f"{_CHOICE} names it, but it is not installed.")
     return found
 
 
