@@ -277,3 +277,13 @@ def test_without_rocm_the_reason_says_what_to_do(monkeypatch, tmp_path):
     monkeypatch.setattr(installation, "_RUNTIME_NAMES", ["libabsent.so"])
     with pytest.raises(Unavailable, match="set ROCM_PATH"):
         installation.runtime.__wrapped__()
+
+
+def test_a_product_for_which_cublas_finds_no_algorithm_is_refused(nvidia, monkeypatch):
+    monkeypatch.setattr(nvidia.blas, "MatmulAlgoGetHeuristic", lambda *arguments: 0)
+    with (
+        tf.device(plug_in(nvidia.plugin.devices()[0], monkeypatch)),
+        pytest.raises(tf.errors.UnimplementedError, match="float32 product of 130 by 140 by 150"),
+    ):
+        compiled(tf.matmul)(random(130, 140), random(140, 150))
+    assert nvidia.blas.calls["Matmul"] == 0

@@ -165,3 +165,19 @@ def test_indices_of_64_bits(schedule, monkeypatch):
 )
 def test_a_slice_of_the_rest_with_gradients(name, device):
     assert_conforms(CASES[name], device)
+
+
+@pytest.mark.parametrize("method", ["allocate", "allocate_pinned"])
+@pytest.mark.parametrize(
+    "status", ["MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY"]
+)
+def test_every_shortage_is_a_memory_error(method, status, monkeypatch):
+    opencl = opencl_device()
+    cl = opencl._cl
+
+    def refuse(*arguments):
+        raise cl.Error(cl._cl._ErrorRecord("clCreateBuffer", getattr(cl.status_code, status), ""))
+
+    monkeypatch.setattr(cl, "Buffer", refuse)
+    with pytest.raises(MemoryError):
+        getattr(opencl, method)(256)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -81,16 +82,30 @@ class _Device(Gpu):
     def new_stream(self) -> Stream:
         return _Queue(self._cl, self._context)
 
+    @contextmanager
+    def _allocating(self) -> Iterator[None]:
+        """A driver has three ways to say that memory is short, and none is Python's error."""
+        status = self._cl.status_code
+        shortages = (
+            status.MEM_OBJECT_ALLOCATION_FAILURE,
+            status.OUT_OF_RESOURCES,
+            status.OUT_OF_HOST_MEMORY,
+        )
+        try:
+            yield
+        except self._cl.Error as error:
+            if error.code in shortages:
+                raise MemoryError from None
+            raise
+
     def allocate(self, size: int) -> Any:
         cl = self._cl
         if size > self._device.max_mem_alloc_size:
             raise MemoryError
-        try:
+        with self._allocating():
             buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
             # A driver may find no memory for a buffer until its first use.
             cl.enqueue_copy(self._own_queue, buffer, np.zeros(1, np.uint8))
-        except cl.MemoryError:
-            raise MemoryError from None
         return buffer
 
     @cached_property
@@ -102,8 +117,12 @@ class _Device(Gpu):
 
     def allocate_pinned(self, size: int) -> Array:
         cl = self._cl
-        buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
-        return cl.enqueue_map_buffer(self._own_queue, buffer, cl.map_flags.WRITE, 0, size, "u1")[0]
+        with self._allocating():
+            buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
+            mapped = cl.enqueue_map_buffer(
+                self._own_queue, buffer, cl.map_flags.WRITE, 0, size, "u1"
+            )
+        return mapped[0]
 
     def compile(self, kernel: Any) -> Any:
         # The threads that build must all find the same context.

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from thalweg._core import dtypes
+from thalweg._core.errors import UnimplementedError
 from thalweg._devices.gpu.device import Call
 from thalweg._devices.gpu.driver import DrivenGpu, DrivenStream, address
 from thalweg._devices.gpu.foreign import Library, text_from
@@ -126,16 +127,20 @@ class _Product:
             steps = (step * matrix.dtype.size for step in (matrix.offset, *matrix.strides))
             alignment = ctypes.c_uint32(math.gcd(_BUFFER_ALIGNMENT, *steps))
             attributes[f"MATMUL_PREF_MIN_ALIGNMENT_{letter}_BYTES"] = alignment
-        preference, choice, found = (
-            self._new("preference", (), attributes),
-            Choice(),
-            ctypes.c_int(),
-        )
+        preference = self._new("preference", (), attributes)
+        choice, found = Choice(), ctypes.c_int()
         if self._offsets:
             problem = self._blas.handle, self._product, *self._layouts, self._layouts[2]
             self._blas.library.choose(
                 *problem, preference, 1, ctypes.byref(choice), ctypes.byref(found)
             )
+            # Finding none counts as success, and leaves `choice` blank.
+            if not found.value:
+                reason = (
+                    f"cuBLASLt has no algorithm for a {gemm.a.dtype.name} product of {gemm.n} by "
+                    f"{gemm.k} by {gemm.m} on this card. Use another dtype, or run it on the CPU."
+                )
+                raise UnimplementedError(None, None, reason)
         return choice
 
     def __call__(self, stream: DrivenStream, buffers: Sequence[Span], workspace: Span) -> None:
