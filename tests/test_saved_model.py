@@ -261,3 +261,45 @@ def test_a_resource_may_be_a_variable_that_is_only_a_handle(tmp_path):
 
     loaded = reloaded(module_with(add, VECTOR, offset=offset), tmp_path)
     assert loaded.f([5.0, 1.0]).numpy().tolist() == [6, 3]
+
+
+def test_a_checkpoint_written_over_a_models_variables_is_matched_by_names(tmp_path):
+    module = module_with(lambda: 0, b=tf.Variable(1.0), c=tf.Variable(2.0))
+    tf.saved_model.save(module, tmp_path)
+    later = tf.train.Checkpoint(a=tf.Variable(9.0), b=tf.Variable(3.0), c=tf.Variable(4.0))
+    later.write(tmp_path / "variables" / "variables")
+    loaded = tf.saved_model.load(tmp_path)
+    assert (float(loaded.b), float(loaded.c)) == (3, 4)
+
+
+def test_the_slot_of_a_legacy_optimizer_is_found_by_its_variable_and_its_name(tmp_path):
+    tf.saved_model.save(module_with(lambda: 0, a=tf.Variable(1.0), b=tf.Variable(2.0)), tmp_path)
+    model, prefix = stored(tmp_path), str(tmp_path / "variables" / "variables")
+    reader = tf.train.load_checkpoint(prefix)
+    tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
+    objects = messages.TrackableObjectGraph.FromString(tensors["_CHECKPOINTABLE_OBJECT_GRAPH"])
+    for root in (model.meta_graphs[0].object_graph_def.nodes[0], objects.nodes[0]):
+        a, b = (next(x for x in root.children if x.local_name == name) for name in "ab")
+        root.slot_variables.add(
+            original_variable_node_id=a.node_id, slot_name="m", slot_variable_node_id=b.node_id
+        )
+        root.children.remove(b)
+    tensors["_CHECKPOINTABLE_OBJECT_GRAPH"] = objects.SerializeToString()
+    tf.raw_ops.SaveV2(
+        prefix=prefix,
+        tensor_names=list(tensors),
+        shape_and_slices=[""] * len(tensors),
+        tensors=list(map(tf.constant, tensors.values())),
+    )
+    (tmp_path / "saved_model.pb").write_bytes(model.SerializeToString())
+    assert float(tf.saved_model.load(tmp_path).a) == 1
+
+
+def test_an_asset_may_have_the_name_that_another_would_be_given(tmp_path):
+    module = tf.Module()
+    module.files = []
+    for folder, name in [("p", "words"), ("q", "words_2"), ("r", "words"), ("s", "words")]:
+        tf.io.write_file(str(tmp_path / folder / name), folder)
+        module.files.append(tf.saved_model.Asset(str(tmp_path / folder / name)))
+    loaded = reloaded(module, tmp_path / "m")
+    assert b"".join(tf.io.read_file(x.asset_path).numpy() for x in loaded.files) == b"pqrs"

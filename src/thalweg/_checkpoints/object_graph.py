@@ -121,6 +121,27 @@ def stored_graph(reader: bundle.Reader) -> Any:
     return graph
 
 
+def counterparts(nodes: Any, stored: Any) -> dict[int, Any]:
+    """The stored object for each of `nodes`, by following equal names from the two roots."""
+    numbers, queue = {0: 0}, [0]
+    for parent in queue:
+        theirs = {child.local_name: child.node_id for child in stored[numbers[parent]].children}
+        for child in nodes[parent].children:
+            if child.local_name in theirs and child.node_id not in numbers:
+                numbers[child.node_id] = theirs[child.local_name]
+                queue.append(child.node_id)
+    # A slot of a legacy optimizer is nobody's child. It goes by its variable and its name.
+    for optimizer in queue:
+        slots = {
+            (slot.original_variable_node_id, slot.slot_name): slot.slot_variable_node_id
+            for slot in stored[numbers[optimizer]].slot_variables
+        }
+        for slot in nodes[optimizer].slot_variables:
+            if (key := (numbers.get(slot.original_variable_node_id), slot.slot_name)) in slots:
+                numbers[slot.slot_variable_node_id] = slots[key]
+    return {own: stored[other] for own, other in numbers.items()}
+
+
 def stored_keys(reader: bundle.Reader, node: Any) -> dict[str, str]:
     """The keys of one object's tensors, by the names that the object knows them under."""
     keys = {}

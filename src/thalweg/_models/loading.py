@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._checkpoints.object_graph import stored_graph, stored_state
+from thalweg._checkpoints.object_graph import counterparts, stored_graph, stored_state
 from thalweg._core import nest
 from thalweg._core.context import eagerly
 from thalweg._core.convert import convert
@@ -50,13 +50,14 @@ class _Loader:
         self._objects: list[Any] = []
 
     @cached_property
-    def _checkpoint(self) -> tuple[bundle.Reader, Any]:
+    def _checkpoint(self) -> tuple[bundle.Reader, dict[int, Any]]:
+        """A later checkpoint may have been written over the model's, with other numbers."""
         reader = bundle.Reader(self._folder.variables)
-        return reader, stored_graph(reader).nodes
+        return reader, counterparts(self._saved.nodes, stored_graph(reader).nodes)
 
     def _state(self, number: int) -> dict[str, Tensor]:
         reader, nodes = self._checkpoint
-        return stored_state(reader, nodes[number]) if number < len(nodes) else {}
+        return stored_state(reader, nodes[number]) if number in nodes else {}
 
     def load(self) -> Any:
         nodes = list(self._saved.nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any
 
@@ -118,10 +119,9 @@ class _Saver:
     def _asset_name(self, asset: Asset) -> str:
         """Files of one name from different folders are numbered."""
         source = os.path.abspath(os.fsdecode(unwrap(asset.asset_path)))
-        name = base = os.path.basename(source)
-        while self.assets.setdefault(name, source) != source:
-            name = f"{base}_{len(self.assets)}"
-        return name
+        base = os.path.basename(source)
+        names = (f"{base}_{number}" if number else base for number in itertools.count())
+        return next(name for name in names if self.assets.setdefault(name, source) == source)
 
     def _write_saver(self) -> None:
         proto = self.graph.described()
