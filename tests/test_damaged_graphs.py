@@ -157,3 +157,12 @@ def test_deep_nesting_and_huge_variables_are_refused_under_a_memory_cap(tmp_path
         with pytest.raises(tf.errors.DataLossError, match="limit"):
             tf.compat.v1.Session().run("v:0")
     """)
+
+
+def test_a_function_cannot_hide_what_it_does_under_the_name_of_an_op(tmp_path):
+    path = constant("path", dtype=7, float_val=[], string_val=[bytes(tmp_path / "written")])
+    write = messages.NodeDef(name="write", op="WriteFile", input=["path:output:0"] * 2)
+    function = messages.FunctionDef(signature={"name": "Abort"}, node_def=[path, write])
+    with pytest.raises(tf.errors.DataLossError, match="'Abort' has the name of an op"):
+        run_graph([messages.NodeDef(name="call", op="Abort")], "call", [function])
+    assert not (tmp_path / "written").exists()

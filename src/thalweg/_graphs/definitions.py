@@ -202,6 +202,9 @@ class Library:
         self.definitions = {function.signature.name: function for function in proto.function}
         self.gradients: dict[bytes, SavedGradient] = {}
         self._functions: dict[str, StoredFunction] = {}
+        # A node with such a name would be surveyed as the op, and then run as the function.
+        if name := next(filter(signature_of, self.definitions), None):
+            raise self.damage(f"its function {name!r} has the name of an op.")
 
     def __contains__(self, name: str) -> bool:
         return name in self.definitions
