@@ -1,3 +1,5 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,9 @@ import tensorflow as tf
 import version_1_graphs
 from google.protobuf import text_format
 from helpers import assert_close, counting, random
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from thalweg._graphs.resources import Resources
 
 v1 = tf.compat.v1
 STORED = Path(__file__).with_name("fixtures") / "tensorflow" / "version_1"
@@ -179,8 +184,6 @@ def test_each_session_starts_a_seeded_stream_again():
 
 
 def test_a_frozen_function_keeps_the_values_that_its_variables_had(tmp_path):
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
     w = tf.Variable(3.0)
 
     @tf.function(input_signature=[tf.TensorSpec([])])
@@ -210,3 +213,70 @@ def test_a_sessions_graph_is_saved_for_serving(tmp_path):
     assert loaded.signatures["serving_default"](x=[3.0])["y"] == [6]
     assert [(w.name, w.trainable) for w in loaded.variables] == [("w:0", True)]
     assert loaded.prune(x.name, "w/ReadVariableOp:0")([1.0]) == 2
+
+
+@pytest.mark.parametrize(("taken", "name"), [("import2", "import/x"), ("import", "import_1/x")])
+def test_an_imports_scope_is_numbered_only_if_it_is_taken(session, taken, name):
+    v1.placeholder(tf.float32, name=taken)
+    assert tf.import_graph_def(parsed(), return_elements=["x"])[0].name == name
+
+
+def test_a_metagraphs_input_map_must_name_its_nodes(session):
+    meta_graph = v1.MetaGraphDef(graph_def=parsed())
+    with pytest.raises(ValueError, match="no node named 'typo'"):
+        v1.train.import_meta_graph(meta_graph, input_map={"typo:0": tf.constant(1.0)})
+    v1.train.import_meta_graph(meta_graph, input_map={"x:0": np.float32([[2, 3]])})
+    assert session.run("square:0").tolist() == [[4, 9]]
+
+
+def test_a_session_that_is_entered_again_gives_way_to_the_one_between(session):
+    with v1.Session().as_default() as other:
+        with session.as_default():
+            pass
+        assert v1.get_default_session() is other
+
+
+def test_a_feeds_key_may_be_a_nested_tuple_of_tensors_and_names(session):
+    a, b, c = (v1.placeholder(tf.float32, name=name) for name in "abc")
+    assert session.run(a + b * c, {(a, ("b:0", c)): (1, (2, 3))}) == 7
+
+
+def test_a_wrapped_function_takes_python_values_and_runs_only_what_it_returns():
+    def accumulate(x, factor):
+        total = tf.Variable(5.0)
+        total.assign(0.0)
+        return total.assign_add(factor * x)
+
+    wrapped = v1.wrap_function(accumulate, [tf.TensorSpec([]), 2])
+    assert [float(wrapped(1.0)), float(wrapped(1.0))] == [7, 9]
+
+
+def test_a_variable_in_a_graph_has_the_parameters_of_an_eager_one(session):
+    assert tf.Variable(1.0, True, True, None, "named").name == "named:0"
+    reading, adding = tf.VariableSynchronization.ON_READ, tf.VariableAggregation.SUM
+    total = tf.Variable(1.0, synchronization=reading, aggregation=adding)
+    assert (total.trainable, total.synchronization, total.aggregation) == (False, reading, adding)
+    session.run(total.initializer)
+    assert session.run(total.assign_add(2.0, read_value=False)) is None
+    assert session.run(total) == 3
+
+
+def test_threads_that_first_use_a_resource_together_get_the_same_one():
+    resources, both_inside = Resources(), threading.Barrier(2, timeout=60)
+
+    def create():
+        both_inside.wait()
+        return object()
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: resources.shared("queue", create), range(2))
+    assert first is second
+
+
+def test_a_custom_gradient_leaves_no_variable_in_a_frozen_function():
+    factor = tf.Variable(2.0)
+    scale = tf.custom_gradient(lambda x: (x * factor, lambda g, variables: (g, [None])))
+    trace = tf.function(lambda x: scale(x)).get_concrete_function(tf.TensorSpec([]))
+    frozen = convert_variables_to_constants_v2(trace)
+    assert len(frozen.inputs) == 1
+    assert float(frozen(tf.constant(3.0))[0]) == 6

@@ -53,6 +53,9 @@ def _replayed(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         elif node._op is state.read and _is_variable(given[0]):
             with eagerly():
                 values[id(node.outputs[0])] = state.value_of(given[0])
+        elif node.type == "IdentityN" and any(map(_is_variable, given)):
+            # They are there only to be reached by a custom gradient.
+            values.update(zip(map(id, node.outputs), given, strict=False))
         elif node._op.stateful == "writes" and any(map(_is_variable, given)):
             raise ValueError(
                 f"A function that changes a variable cannot be frozen.\n  {node._source}"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from thalweg._core import dtypes
@@ -34,17 +35,8 @@ def import_graph_def(
     if not isinstance(graph_def, messages.GraphDef):
         raise TypeError(f"`graph_def` must be a GraphDef, but is a {type(graph_def).__name__}.")
     graph, wanted = default_graph(), list(return_elements or ())
-    # The caller may go on to change the message.
-    own = messages.GraphDef()
-    own.CopyFrom(graph_def)
-    body = body_of(own, "The GraphDef")
-    if len(body.nodes) != len(own.node):
-        raise ValueError("The GraphDef has two nodes of one name.")
-    with graph.as_default():
-        given = {edge_of(key): convert(value) for key, value in (input_map or {}).items()}
-    for node_name in (edge[0] for edge in (*given, *map(edge_of, wanted))):
-        if node_name not in body.nodes:
-            raise ValueError(f"The GraphDef has no node named {node_name!r}.")
+    body, given = to_import(graph_def, input_map, "The GraphDef")
+    _require_nodes(body, map(edge_of, wanted))
     if not graph.is_open:
         edges = [edge_of(each) for each in wanted if each not in body.nodes]
         found = iter(Run(Resources()).fetch(body, given, edges, set(wanted) & body.nodes.keys()))
@@ -56,11 +48,29 @@ def import_graph_def(
     return [graph.as_graph_element(prefix + each) for each in wanted] if return_elements else None
 
 
+def _require_nodes(body: Body, edges: Iterable[Edge]) -> None:
+    for name, _ in edges:
+        if name not in body.nodes:
+            raise ValueError(f"{body.library.place} has no node named {name!r}.")
+
+
+def to_import(
+    graph_def: Any, input_map: Mapping[str, Any] | None, place: str
+) -> tuple[Body, dict[Edge, Tensor]]:
+    """A copy of the nodes, as the caller may go on to change them, and the edges to replace."""
+    body = body_of(deepcopy(graph_def), place)
+    if len(body.nodes) != len(graph_def.node):
+        raise ValueError(f"{place} has two nodes of one name.")
+    with default_graph().as_default():
+        given = {edge_of(key): convert(value) for key, value in (input_map or {}).items()}
+    _require_nodes(body, given)
+    return body, given
+
+
 def _free_prefix(graph: OpenGraph, scope: str) -> str:
     base = unique = scoped_name(scope).rstrip("/")
-    taken = {
-        name[: name.find("/", len(base))] for name in graph.body.nodes if name.startswith(base)
-    }
+    endings = (name.removeprefix(base) for name in graph.body.nodes if name.startswith(base))
+    taken = {base + ending.partition("/")[0] for ending in endings}
     while scope and unique in taken:
         graph._names[base] += 1
         unique = f"{base}_{graph._names[base]}"

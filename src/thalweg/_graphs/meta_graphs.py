@@ -11,8 +11,7 @@ from thalweg._core.tensor import Tensor
 from thalweg._core.version import TENSORFLOW_VERSION
 from thalweg._formats import messages
 from thalweg._formats.files import accessing, replacing
-from thalweg._graphs.definitions import body_of, edge_of
-from thalweg._graphs.graph_defs import add_nodes, written
+from thalweg._graphs.graph_defs import add_nodes, to_import, written
 from thalweg._graphs.open_graph import OpenGraph, default_graph
 from thalweg._graphs.variables import GraphVariable
 
@@ -59,10 +58,7 @@ def import_meta_graph(
 ) -> str:
     """Adds the nodes and the collections to the default graph. Returns the names' prefix."""
     graph = default_graph()
-    own = messages.GraphDef()
-    own.CopyFrom(meta_graph.graph_def)
-    given = {edge_of(name): tensor for name, tensor in (input_map or {}).items()}
-    prefix = add_nodes(graph, body_of(own, place), given, scope or "")
+    prefix = add_nodes(graph, *to_import(meta_graph.graph_def, input_map, place), scope or "")
     seen: dict[str, GraphVariable] = {}
     for key in sorted(meta_graph.collection_def):
         found = _read_collection(graph, key, meta_graph.collection_def[key], prefix, seen)

@@ -47,8 +47,11 @@ class Resources:
         if key not in self.variables:
             sizes = least_sizes(shape)
             check_size(sizes, dtype, f"The variable {name!r}", MAX_VARIABLE_BYTES)
-            self.variables[key] = new_variable(blank(sizes, dtype), name, shape=shape)
-            self.unset[id(self.variables[key].handle)] = name
+            made = new_variable(blank(sizes, dtype), name, shape=shape)
+            self.unset[id(made.handle)] = name
+            # Another thread may have been quicker.
+            if self.variables.setdefault(key, made) is not made:
+                del self.unset[id(made.handle)]
         return self.variables[key].handle
 
     def mark_set(self, handle_ids: Iterable[int]) -> None:
@@ -61,9 +64,10 @@ class Resources:
         self.mark_set([id(handle)])
 
     def shared(self, key: Hashable, create: Callable[[], Any]) -> Any:
+        """Threads that ask at the same time all get the one that was finished first."""
         if key not in self._others:
             with eagerly():
-                self._others[key] = create()
+                self._others.setdefault(key, create())
         return self._others[key]
 
 

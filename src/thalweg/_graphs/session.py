@@ -92,7 +92,8 @@ class Session:
                 parts = value._components() if isinstance(value, CompositeTensor) else value
                 yield from zip(key._components(), parts, strict=True)
             elif isinstance(key, tuple):
-                yield from zip(nest.flatten(key), value, strict=True)
+                for inner, part in zip(key, value, strict=True):
+                    yield from self._feeds({inner: part})
             else:
                 try:
                     yield self.graph.as_graph_element(key, allow_operation=False), value
@@ -154,7 +155,8 @@ class Session:
         try:
             yield self
         finally:
-            defaults.sessions.remove(self)
+            # Interactive sessions close in any order, and a session may be entered twice.
+            del defaults.sessions[-1 - defaults.sessions[::-1].index(self)]
 
     def __enter__(self) -> Session:
         self._blocks.enter_context(self.graph.as_default())

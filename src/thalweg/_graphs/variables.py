@@ -45,15 +45,24 @@ class GraphVariable(Variable):
         initial_value: Any = None,
         trainable: bool | None = None,
         validate_shape: bool = True,
+        caching_device: Any = None,
         name: str | None = None,
+        variable_def: Any = None,
         dtype: Any = None,
-        shape: Any = None,
-        collections: Any = None,
+        import_scope: Any = None,
         constraint: Any = None,
-        **options: Any,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
+        *,
+        collections: Any = None,
+        **hints: Any,
     ) -> GraphVariable:
-        """The other options are hints, or matter only to several devices."""
-        refuse("tf.Variable", **{key: options.get(key) for key in ("variable_def", "import_scope")})
+        """It has the parameters of `Variable`, and version 1's `collections`."""
+        refuse("tf.Variable", variable_def=variable_def, import_scope=import_scope)
+        synchronization = VariableSynchronization(synchronization)
+        if trainable is None:
+            trainable = synchronization is not VariableSynchronization.ON_READ
         with graph.control_dependencies(None):
             given = initial_value() if callable(initial_value) else initial_value
             first = convert(given, dtype and as_dtype(dtype))
@@ -62,7 +71,9 @@ class GraphVariable(Variable):
                 "VarHandleOp", (), name or "Variable", dtype=first.dtype, shape=shape
             )
             node.definition.attr["shared_name"].s = node.name.encode()
-            variable = cls(node.outputs[0], trainable=trainable is None or trainable)
+            variable = cls(node.outputs[0], trainable=trainable)
+            variable.synchronization = synchronization
+            variable.aggregation = VariableAggregation(aggregation)
             variable.initial_value, variable.constraint = first, constraint
             variable.initializer = variable.assignment(first)
             variable._as_graph_element()
@@ -83,6 +94,7 @@ class GraphVariable(Variable):
         return variable
 
     def to_proto(self, export_scope: Any = None) -> Any:
+        refuse("Variable.to_proto", export_scope=export_scope)
         return messages.VariableDef(
             variable_name=self.handle.name,
             initializer_name=self.initializer and self.initializer.name,
@@ -132,9 +144,13 @@ class GraphVariable(Variable):
     def _update(self, op: Any, value: Any, read_value: bool) -> Any:
         tensor = convert(value, self.dtype)
         if self.is_resource:
-            return self._changed_by(partial(op, self.handle, tensor))
-        name = op.name.removesuffix("VariableOp")
-        return self.graph.store(name, [self.handle, tensor], T=self.dtype).outputs[0]
+            new = self._changed_by(partial(op, self.handle, tensor))
+        else:
+            name = op.name.removesuffix("VariableOp")
+            new = self.graph.store(name, [self.handle, tensor], T=self.dtype).outputs[0]
+        if read_value:
+            return new
+        return new.op if state.context.is_open else None
 
     def _scatter(self, op_name: str, indices: Any, updates: Any) -> Any:
         return self._changed_by(partial(super()._scatter, op_name, indices, updates))

@@ -7,7 +7,7 @@ from typing import Any
 
 from thalweg._core import nest
 from thalweg._core.context import eagerly
-from thalweg._core.graph import Node, has_effects
+from thalweg._core.graph import Node
 from thalweg._graphs.functions import LoadedFunction
 from thalweg._graphs.open_graph import OpenGraph
 from thalweg._graphs.program import Program
@@ -41,7 +41,10 @@ def pruned(
 
 
 class WrappedFunction:
-    """A function that builds a graph in version 1's manner. Its variables are initialized once."""
+    """A function that builds a graph in version 1's manner. Its variables are initialized once.
+
+    As in a session, a call runs only what its results need.
+    """
 
     def __init__(self, fn: Callable[..., Any], signature: Any, name: str | None = None) -> None:
         self.graph = graph = OpenGraph()
@@ -57,8 +60,7 @@ class WrappedFunction:
         self._program = program_of(graph)
         declared = graph.get_collection(GLOBAL) + graph.get_collection(LOCAL)
         self._program.run_once({}, [], [variable.initializer.name for variable in declared])
-        effects = [node for node in graph.nodes if has_effects(node._op, node._attrs)]
-        self._whole = self.prune(arguments, [self.structured_outputs, effects], name)
+        self._whole = self.prune(self.inputs, self.structured_outputs, name)
 
     @property
     def variables(self) -> tuple[Any, ...]:
@@ -69,4 +71,4 @@ class WrappedFunction:
             return pruned(self.graph, program_of(self.graph, self._program), feeds, fetches, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._whole(*nest.flatten(args), **kwargs)[0]
+        return self._whole(*nest.flatten(args), **kwargs)
