@@ -280,3 +280,9 @@ def test_a_custom_gradient_leaves_no_variable_in_a_frozen_function():
     frozen = convert_variables_to_constants_v2(trace)
     assert len(frozen.inputs) == 1
     assert float(frozen(tf.constant(3.0))[0]) == 6
+
+
+def test_a_graph_as_text_may_name_a_dtype_that_is_not_built(session):
+    unused = "node { name: 'q' op: 'Placeholder' attr { key: 'dtype' value { type: DT_INT4 } } }"
+    tf.import_graph_def(parsed(GRAPH + unused), name="")
+    assert session.run("square:0", {"x:0": [[2, 3]]}).tolist() == [[4, 9]]

@@ -20,7 +20,7 @@ from thalweg._capi.foreign import (
 )
 from thalweg._core.errors import NotFoundError, invalid
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import attr_fields, element_kind, field_of, signature_of
+from thalweg._formats.op_signatures import element_kind, field_of, set_attr, signature_of
 from thalweg._formats.tensors import shape_proto, tensor_proto
 
 # In the order of TF_AttrType.
@@ -36,10 +36,6 @@ def _setter(suffix: str) -> Registration:
 def _getter(*suffixes: str) -> Registration:
     prefixes = ("TF_OperationGetAttr", "TF_OpKernelConstruction_GetAttr")
     return implements(*(prefix + suffix for prefix in prefixes for suffix in suffixes))
-
-
-def _set(holder: Any, name: str, **field: Any) -> None:
-    holder.definition.attr[name].CopyFrom(messages.AttrValue(**field))
 
 
 def _shape(dims: Pointer, rank: int) -> Any:
@@ -59,19 +55,19 @@ def _function(op: Any) -> Any:
     return messages.NameAttrList(name=op.definition.op, attr=op.definition.attr)
 
 
-def _plain_setters(suffix: str, field: str, convert: Callable[[Any], Any]) -> None:
+def _plain_setters(suffix: str, kind: str, convert: Callable[[Any], Any]) -> None:
     @_setter(suffix)
     def set_one(holder: Any, name: str, value: Any) -> None:
-        _set(holder, name, **{field: convert(value)})
+        set_attr(holder.definition, name, convert(value), kind)
 
     @_setter(f"{suffix}List")
     def set_list(holder: Any, name: str, values: list[Any]) -> None:
-        _set(holder, name, list={field: list(map(convert, values))})
+        set_attr(holder.definition, name, map(convert, values), f"list({kind})")
 
 
-_plain_setters("Int", "i", int)
-_plain_setters("Float", "f", float)
-_plain_setters("Bool", "b", bool)
+_plain_setters("Int", "int", int)
+_plain_setters("Float", "float", float)
+_plain_setters("Bool", "bool", bool)
 _plain_setters("Type", "type", int)
 _plain_setters("Tensor", "tensor", _tensor)
 _plain_setters("Function", "func", _function)
@@ -79,43 +75,43 @@ _plain_setters("Function", "func", _function)
 
 @_setter("String")
 def set_string(holder: Any, name: str, value: bytes) -> None:
-    _set(holder, name, s=value)
+    set_attr(holder.definition, name, value, "string")
 
 
 @_setter("StringList")
 def set_strings(holder: Any, name: str, starts: Any | None, sizes: Any | None, count: int) -> None:
-    _set(holder, name, list={"s": _texts(starts, sizes, count)})
+    set_attr(holder.definition, name, _texts(starts, sizes, count), "list(string)")
 
 
 @_setter("Shape")
 def set_shape(holder: Any, name: str, dims: Any | None, rank: int) -> None:
-    _set(holder, name, shape=_shape(dims, rank))
+    set_attr(holder.definition, name, _shape(dims, rank), "shape")
 
 
 @_setter("ShapeList")
 def set_shapes(holder: Any, name: str, dims: Any | None, ranks: list[int]) -> None:
-    _set(holder, name, list={"shape": list(map(_shape, items(dims, len(ranks)), ranks))})
+    set_attr(holder.definition, name, map(_shape, items(dims, len(ranks)), ranks), "list(shape)")
 
 
 @_setter("TensorShapeProto")
 def set_shape_proto(holder: Any, name: str, data: bytes) -> None:
-    _set(holder, name, shape=parsed(messages.TensorShapeProto, data))
+    set_attr(holder.definition, name, parsed(messages.TensorShapeProto, data), "shape")
 
 
 @_setter("TensorShapeProtoList")
 def set_shape_protos(holder: Any, name: str, data: Any | None, sizes: list[int]) -> None:
     shapes = [parsed(messages.TensorShapeProto, x) for x in _texts(data, sizes, len(sizes))]
-    _set(holder, name, list={"shape": shapes})
+    set_attr(holder.definition, name, shapes, "list(shape)")
 
 
 @implements("TF_SetAttrFuncName", "TFE_OpSetAttrFunctionName")
 def set_function_name(holder: Any, name: str, value: bytes) -> None:
-    _set(holder, name, func={"name": value.decode()})
+    set_attr(holder.definition, name, value.decode(), "func")
 
 
 @_setter("Placeholder")
 def set_placeholder(holder: Any, name: str, value: str) -> None:
-    _set(holder, name, placeholder=value)
+    set_attr(holder.definition, name, value, "placeholder")
 
 
 @implements("TF_SetAttrValueProto", "TFE_OpSetAttrValueProto", "TF_FunctionSetAttrValueProto")
@@ -137,8 +133,7 @@ def add_defaults(definition: Any) -> None:
     for name, default in signature.defaults.items() if signature else ():
         # A default that is no dtype or no tensor is left to the signature.
         if name not in definition.attr and default is not None:
-            fields = attr_fields(default, signature.kinds[name])  # type: ignore[union-attr]
-            definition.attr[name].CopyFrom(messages.AttrValue(**fields))
+            set_attr(definition, name, default, signature.kinds[name])  # type: ignore[union-attr]
 
 
 def _found(holder: Any, name: str) -> Any:
@@ -190,7 +185,9 @@ def get_strings(
     storage: Any | None,
     room: int,
 ) -> None:
-    fill_texts(_value(holder, name, "list(string)")[:count], starts, lengths, storage, room)
+    fill_texts(
+        _value(holder, name, "list(string)")[: max(count, 0)], starts, lengths, storage, room
+    )
 
 
 def _sizes(shape: Any) -> list[int]:

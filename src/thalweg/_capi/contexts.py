@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from copy import deepcopy
 from typing import Any
 
 from thalweg._capi import handles
 from thalweg._capi.binding import implements
 from thalweg._capi.devices import DeviceList, Options, short_names
 from thalweg._capi.foreign import Pointer, fill_buffer, parsed
-from thalweg._capi.functions import Function, copy_of
+from thalweg._capi.functions import Function
 from thalweg._core.cache import BoundedCache
 from thalweg._core.errors import NotFoundError, invalid, refuse
 from thalweg._devices import machine
@@ -122,7 +123,7 @@ def add_function(context: Context, function: Function) -> None:
     if function.name not in context.library:
         # A function of that name may have been run, and then removed.
         clear_caches(context)
-    context.library.add(copy_of(function.definition))
+    context.library.add(deepcopy(function.definition))
 
 
 @implements("TFE_ContextHasFunction")

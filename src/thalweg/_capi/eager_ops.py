@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from thalweg._capi import contexts, handles, op_defs
@@ -68,8 +69,7 @@ class Op:
 
     def completed(self) -> Any:
         """The NodeDef, with the attributes that the inputs imply."""
-        definition = messages.NodeDef()
-        definition.CopyFrom(self.definition)
+        definition = deepcopy(self.definition)
         for name in self.implied:
             definition.attr.pop(name, None)
         op_defs.imply(definition, self.signature, [[x.dtype for x in g] for g in self.groups])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from thalweg._capi import handles, op_defs
@@ -14,8 +15,9 @@ from thalweg._capi.graphs import Graph, as_struct, output_of
 from thalweg._core import dtypes
 from thalweg._core.errors import NotBuiltError, invalid
 from thalweg._formats import messages
+from thalweg._formats.op_signatures import set_attr
 from thalweg._graphs.nodes import GraphTensor, StoredNode
-from thalweg._graphs.writer import Names, set_attr
+from thalweg._graphs.writer import Names
 
 STRUCTS["TF_WhileParams"] = (tuple, tuple)
 
@@ -23,11 +25,7 @@ STRUCTS["TF_WhileParams"] = (tuple, tuple)
 @handles.opaque("TF_Function")
 class Function:
     def __init__(self, definition: Any) -> None:
-        self.definition, self.name = copy_of(definition), definition.signature.name
-
-
-def copy_of(definition: Any) -> Any:
-    return messages.FunctionDef.FromString(definition.SerializeToString())
+        self.definition, self.name = deepcopy(definition), definition.signature.name
 
 
 def _local_name(tensor: Any) -> str:
@@ -165,7 +163,7 @@ def import_function(data: bytes) -> Function:
 def copy_function(graph: Graph, function: Function, gradient: Function | None) -> None:
     if gradient is not None:
         raise NotBuiltError("The argument `grad`", "TF_AddGradients differentiates the body.")
-    graph.library.add(copy_of(function.definition))
+    graph.library.add(deepcopy(function.definition))
 
 
 @implements("TF_GraphGetFunctions")

@@ -18,12 +18,12 @@ from thalweg._core import dtypes
 from thalweg._core import graph as traced
 from thalweg._core.errors import NotBuiltError, NotFoundError, OpError, invalid
 from thalweg._formats import messages
+from thalweg._formats.op_signatures import set_attr
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.nodes import GraphTensor
 from thalweg._graphs.resources import Resources
 from thalweg._graphs.survey import CONTROL_FLOW
 from thalweg._graphs.translations.functional import gradients_of
-from thalweg._graphs.writer import set_attr
 
 
 def _flows(tensor: Any) -> bool:

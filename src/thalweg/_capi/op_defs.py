@@ -12,9 +12,8 @@ from thalweg._core import dtypes
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import NotBuiltError, NotFoundError, invalid, wrong_type
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import Argument, Signature, op_names, signature_of
+from thalweg._formats.op_signatures import Argument, Signature, op_names, set_attr, signature_of
 from thalweg._graphs.definitions import Library
-from thalweg._graphs.writer import set_attr
 
 
 def signature_in(library: Library | None, name: str) -> Signature:

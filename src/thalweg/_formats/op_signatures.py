@@ -9,9 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from google.protobuf.message import Message
+
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.errors import UnimplementedError, invalid
 from thalweg._core.shapes import TensorShape
+from thalweg._formats import messages
 from thalweg._formats.tensors import array_from, dtype_from, shape_from, shape_proto, tensor_proto
 
 Attrs = Mapping[str, Any]
@@ -176,15 +179,20 @@ _WRITERS: dict[str, Any] = {
     "int": int,
     "float": float,
     "bool": bool,
-    "type": lambda dtype: as_dtype(dtype)._enum,
+    # A number may stand for a dtype that Thalweg lacks.
+    "type": lambda dtype: dtype if isinstance(dtype, int) else as_dtype(dtype)._enum,
     "shape": shape_proto,
     "tensor": lambda array: tensor_proto(array, as_dtype(array.dtype)),
     "func": lambda name: {"name": name},
+    "placeholder": str,
 }
 
 
-def attr_fields(value: Any, kind: str) -> dict[str, Any]:
-    """The arguments that make an AttrValue of this value."""
+def set_attr(holder: Any, name: str, value: Any, kind: str) -> None:
+    """Gives a NodeDef or the like an attribute. A value that is a message is taken as it is."""
     element = element_kind(kind)
-    field, write = field_of(element), _WRITERS[element]
-    return {"list": {field: list(map(write, value))}} if element != kind else {field: write(value)}
+    given = [value] if element == kind else value
+    items = [x if isinstance(x, Message) else _WRITERS[element](x) for x in given]
+    field = field_of(element)
+    fields = {field: items[0]} if element == kind else {"list": {field: items}}
+    holder.attr[name].CopyFrom(messages.AttrValue(**fields))

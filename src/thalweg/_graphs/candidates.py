@@ -8,21 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    float32,
-    float64,
-    int32,
-    int64,
-)
+from thalweg._core.dtypes import float32, float64, int32, int64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
-from thalweg._core.sizes import (
-    exact,
-)
-from thalweg._core.tensor import (
-    Tensor,
-    dims,
-)
+from thalweg._core.sizes import exact
+from thalweg._core.tensor import Tensor, dims
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.random import PHILOX

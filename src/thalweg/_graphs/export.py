@@ -1,4 +1,4 @@
-"""Writes a traced graph as TensorFlow's nodes. `export_rules.py` has the ops whose form differs."""
+"""Writes a traced graph as TensorFlow's nodes. `export_rules` has the ops whose form differs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from thalweg._core.errors import NotBuiltError
 from thalweg._core.graph import Graph, Node, has_effects, subgraphs
 from thalweg._core.loading import import_package
 from thalweg._core.tensor import Spec, Tensor, spec_of
-from thalweg._formats.op_signatures import signature_of
+from thalweg._formats.op_signatures import set_attr, signature_of
 from thalweg._graphs.operations import is_storable
-from thalweg._graphs.writer import Functions, Parameter, Port, Writer, set_attr
+from thalweg._graphs.writer import Functions, Parameter, Port, Writer
 from thalweg._runtime import seeds
 
 

@@ -13,14 +13,14 @@ from thalweg._core.graph import Graph
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import EagerTensor, Tensor
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import MAX_LIST_LENGTH
+from thalweg._formats.op_signatures import MAX_LIST_LENGTH, set_attr
 from thalweg._graphs.definitions import Body, Edge, body_of, edge_of
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.export import GraphExport, seeds_of
 from thalweg._graphs.nodes import StoredNode
 from thalweg._graphs.open_graph import OpenGraph, default_graph
 from thalweg._graphs.resources import Resources
-from thalweg._graphs.writer import Functions, Port, Writer, new_graph_def, set_attr
+from thalweg._graphs.writer import Functions, Port, Writer, new_graph_def
 from thalweg._runtime.names import scoped_name
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from thalweg._core import dtypes
@@ -144,8 +145,7 @@ class StoredNode(GraphNode):
 
     @property
     def node_def(self) -> Any:
-        copy = type(self.definition)()
-        copy.CopyFrom(self.definition)
+        copy = deepcopy(self.definition)
         copy.name = self.name
         copy.input[:] = [x.name.removesuffix(":0") for x in self.inputs]  # type: ignore[attr-defined]
         copy.input.extend(f"^{node.name}" for node in self.control_inputs)

@@ -17,11 +17,10 @@ from thalweg._core.registry import Op, raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import EagerTensor, Spec, SymbolicTensor, Tensor
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import signature_of
+from thalweg._formats.op_signatures import set_attr, signature_of
 from thalweg._graphs.definitions import Body, Library, Step, edge_of
 from thalweg._graphs.nodes import GraphNode, GraphTensor, StoredNode
 from thalweg._graphs.shape_inference import infer_behind
-from thalweg._graphs.writer import set_attr
 from thalweg._runtime import names
 
 

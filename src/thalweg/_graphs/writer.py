@@ -16,7 +16,7 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Spec
 from thalweg._core.version import GRAPH_VERSION
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import Signature, attr_fields, signature_of
+from thalweg._formats.op_signatures import Signature, set_attr, signature_of
 from thalweg._formats.tensors import shape_proto
 
 
@@ -54,10 +54,6 @@ class Names:
 
     def for_argument(self, wish: str) -> str:
         return self.unique(re.sub(r"^(?![a-z])", "a", re.sub(r"[^a-z0-9]", "_", wish.lower())))
-
-
-def set_attr(holder: Any, name: str, value: Any, kind: str) -> None:
-    holder.attr[name].CopyFrom(messages.AttrValue(**attr_fields(value, kind)))
 
 
 class Writer:

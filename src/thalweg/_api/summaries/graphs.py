@@ -15,8 +15,9 @@ from thalweg._core.errors import NotBuiltError
 from thalweg._core.graph import Graph
 from thalweg._core.registry import raw
 from thalweg._formats import messages
+from thalweg._formats.op_signatures import set_attr
 from thalweg._graphs.graph_defs import as_graph_def
-from thalweg._graphs.writer import new_graph_def, set_attr
+from thalweg._graphs.writer import new_graph_def
 from thalweg._tracing.function import CALL_WATCHERS
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -58,8 +59,7 @@ class Item:
     @cached_property
     def graph(self) -> graphs.Graph:
         made = graphs.Graph()
-        own = messages.GraphDef.FromString(self.proto.SerializeToString())
-        importing.add_graph_def(made, own, importing.Options())
+        importing.add_graph_def(made, deepcopy(self.proto), importing.Options())
         return made
 
 
@@ -116,7 +116,8 @@ def _listing(title: str, names_of: Any) -> None:
         storage: Any | None,
         room: int,
     ) -> None:
-        fill_texts([name.encode() for name in names_of(item)[:count]], starts, sizes, storage, room)
+        texts = [name.encode() for name in names_of(item)[: max(count, 0)]]
+        fill_texts(texts, starts, sizes, storage, room)
 
 
 _listing("FetchNodes", lambda item: item.fetches + item.effects)

@@ -20,9 +20,8 @@ from thalweg._core.errors import NotBuiltError, OpError
 from thalweg._core.registry import Op
 from thalweg._core.tensor import EagerTensor, Tensor
 from thalweg._formats import messages
-from thalweg._formats.op_signatures import Signature, signature_of
+from thalweg._formats.op_signatures import Signature, set_attr, signature_of
 from thalweg._graphs.export import is_saved_as_it_is
-from thalweg._graphs.writer import set_attr
 
 _REMEMBERED = 4096
 _registered: dict[str, list[Builder]] = defaultdict(list)

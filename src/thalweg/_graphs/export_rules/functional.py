@@ -9,8 +9,9 @@ from thalweg._core import dtypes
 from thalweg._core.graph import Graph
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Spec
+from thalweg._formats.op_signatures import set_attr
 from thalweg._graphs.export import Seeds, Site, parameter_for, saved_by, with_seeds
-from thalweg._graphs.writer import Parameter, Port, Writer, set_attr
+from thalweg._graphs.writer import Parameter, Port, Writer
 
 # TensorFlow differentiates only a loop whose first variables are these.
 _COUNTERS = [Parameter(name, Spec(dtypes.int32, ())) for name in ("counter", "maximum_iterations")]

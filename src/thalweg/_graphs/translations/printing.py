@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from thalweg._core.dtypes import (
-    int64,
-)
+from thalweg._core.dtypes import int64
 from thalweg._core.registry import raw
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.tensor import Tensor
 from thalweg._graphs.definitions import Step
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import translates

@@ -8,26 +8,14 @@ from typing import Any
 
 from thalweg._autodiff.tape import Tape, or_zeros
 from thalweg._core.context import entered, state
-from thalweg._core.dtypes import (
-    DType,
-    float32,
-)
+from thalweg._core.dtypes import DType, float32
 from thalweg._core.registry import raw
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.tensor import Tensor
 from thalweg._graphs.operations import translates
 from thalweg._ops.arguments import with_rank
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import zeros
-from thalweg._ops.index_math import (
-    aligned,
-    as_index,
-    ensure,
-    ids_to_lengths,
-    length,
-    take,
-)
+from thalweg._ops.index_math import aligned, as_index, ensure, ids_to_lengths, length, take
 from thalweg._ops.sparse.entries import grouped
 
 

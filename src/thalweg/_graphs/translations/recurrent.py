@@ -6,13 +6,9 @@ from functools import partial
 from typing import Any
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    int32,
-)
+from thalweg._core.dtypes import int32
 from thalweg._core.registry import raw
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.tensor import Tensor
 from thalweg._graphs.operations import translates
 from thalweg._graphs.translations.pullbacks import pulled_back
 from thalweg._ops import lists
@@ -20,10 +16,7 @@ from thalweg._ops.arguments import with_rank
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import dim_of, shape_of
-from thalweg._ops.index_math import (
-    ensure,
-    take,
-)
+from thalweg._ops.index_math import ensure, take
 from thalweg._ops.recurrent import require_cudnn_order
 from thalweg._tracing.control_flow import while_loop
 

@@ -6,17 +6,10 @@ from itertools import chain
 from typing import Any
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    DType,
-    int64,
-)
+from thalweg._core.dtypes import DType, int64
 from thalweg._core.registry import raw
-from thalweg._core.sizes import (
-    product,
-)
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.sizes import product
+from thalweg._core.tensor import Tensor
 from thalweg._graphs.operations import translates
 from thalweg._ops.arguments import with_rank
 from thalweg._ops.casting import cast

@@ -11,26 +11,15 @@ from typing import Any
 import numpy as np
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    DType,
-    float32,
-    int32,
-)
+from thalweg._core.dtypes import DType, float32, int32
 from thalweg._core.registry import Op, raw
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import (
-    Tensor,
-    constant_value,
-)
+from thalweg._core.tensor import Tensor, constant_value
 from thalweg._graphs.operations import translates
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import zero, zeros
 from thalweg._ops.image.boxes import PALETTE
-from thalweg._ops.index_math import (
-    ensure,
-    length,
-    true_positions,
-)
+from thalweg._ops.index_math import ensure, length, true_positions
 
 
 @translates("BatchMatMul")

@@ -5,29 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    int32,
-)
+from thalweg._core.dtypes import int32
 from thalweg._core.errors import invalid, refuse
 from thalweg._core.registry import known, raw
-from thalweg._core.sizes import (
-    Dims,
-    product,
-)
-from thalweg._core.tensor import (
-    Tensor,
-    constant_value,
-    rank,
-)
+from thalweg._core.sizes import Dims, product
+from thalweg._core.tensor import Tensor, constant_value, rank
 from thalweg._graphs.operations import translates
 from thalweg._ops.arguments import require_choice, with_rank
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of, reshape_like, shape_of
-from thalweg._ops.index_math import (
-    ensure,
-    length,
-    take,
-)
+from thalweg._ops.index_math import ensure, length, take
 
 
 def _with_window_inputs(name: str) -> None:
