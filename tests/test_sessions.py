@@ -286,3 +286,20 @@ def test_a_graph_as_text_may_name_a_dtype_that_is_not_built(session):
     unused = "node { name: 'q' op: 'Placeholder' attr { key: 'dtype' value { type: DT_INT4 } } }"
     tf.import_graph_def(parsed(GRAPH + unused), name="")
     assert session.run("square:0", {"x:0": [[2, 3]]}).tolist() == [[4, 9]]
+
+
+def test_a_stored_override_of_a_gradient_is_followed_or_refused():
+    def gradient(name):
+        label = f"attr {{ key: '_gradient_op_type' value {{ s: '{name}' }} }}"
+        text = f"{GRAPH} node {{ name: 'whole' op: 'Round' input: 'square' {FLOAT} {label} }}"
+        wrapped = v1.wrap_function(lambda: tf.import_graph_def(parsed(text), name=""), [])
+        x = tf.constant([[1.25, 2.0]])
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = wrapped.prune("x:0", "whole:0")(x)
+        assert_close(y, np.float32([[2, 4]]))
+        return tape.gradient(y, x)
+
+    assert_close(gradient("Identity"), np.float32([[2.5, 4]]))
+    with pytest.raises(LookupError, match="overridden by 'Guided'"):
+        gradient("Guided")

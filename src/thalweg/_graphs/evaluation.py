@@ -8,11 +8,13 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from thalweg._core import dtypes
+from thalweg._autodiff.custom import with_gradient
+from thalweg._core import dtypes, nest
 from thalweg._core.context import attributed_to, state
 from thalweg._core.convert import convert
 from thalweg._core.errors import FailedPreconditionError, NotBuiltError, OpError, invalid, locate
 from thalweg._core.graph import Node, replay_node
+from thalweg._core.registry import raw
 from thalweg._core.source import Source, user_source
 from thalweg._core.tensor import Tensor, constant_value
 from thalweg._formats.op_signatures import signature_of
@@ -143,7 +145,29 @@ class Run:
         for at, (argument, group) in enumerate(zip(signature.inputs, groups, strict=True)):
             if not argument.is_reference and step.op != "Identity":
                 groups[at] = list(map(as_tensor, group)) if argument.is_list else as_tensor(group)
-        return apply_as(target, signature, groups, step.attrs, run=self, step=step)
+        results = apply_as(target, signature, groups, step.attrs, run=self, step=step)
+        # A call and an IdentityN use this attribute for gradients that are in the file.
+        if "_gradient_op_type" in step.node.attr and not step.functions and step.op != "IdentityN":
+            return _with_other_gradient(step, groups, results)
+        return results
+
+
+def _with_other_gradient(step: Step, inputs: list[Any], results: list[Any]) -> list[Any]:
+    """`gradient_override_map` leaves only a name, whose function was in the writer's program."""
+    name = step.node.attr["_gradient_op_type"].s.decode()
+    sources = [x for x in nest.flatten(inputs) if isinstance(x, Tensor)]
+    if name == step.op or not any(getattr(x, "dtype", None) in dtypes.INEXACT for x in results):
+        return results
+    if (
+        name == "Identity"
+        and len(sources) == 1
+        and [sources[0].dtype] == [x.dtype for x in results]
+    ):
+        return with_gradient(results, sources, list)
+    # A tape would not follow an op that has no gradient of its own, and so never meet the error.
+    linked = with_gradient(results, sources, lambda seeds: [None] * len(sources))
+    reason = f"The gradient of {step.name!r} was overridden by {name!r}, which no file holds."
+    return [raw.PreventGradient(x, message=reason) for x in linked]
 
 
 def _replayed(node: Node, inputs: Sequence[Any]) -> list[Tensor]:
