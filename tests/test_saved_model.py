@@ -303,3 +303,13 @@ def test_an_asset_may_have_the_name_that_another_would_be_given(tmp_path):
         module.files.append(tf.saved_model.Asset(str(tmp_path / folder / name)))
     loaded = reloaded(module, tmp_path / "m")
     assert b"".join(tf.io.read_file(x.asset_path).numpy() for x in loaded.files) == b"pqrs"
+
+
+def test_a_function_that_only_an_alias_names_is_saved_with_what_it_captured(tmp_path):
+    offset = tf.Variable(3.0)
+    shift = tf.function(lambda x: x + offset, input_signature=[tf.TensorSpec([])])
+    saving = tf.saved_model.SaveOptions(function_aliases={"shift": shift})
+    tf.saved_model.save(tf.Module(), tmp_path, options=saving)
+    loading = tf.saved_model.LoadOptions(experimental_load_function_aliases=True)
+    (trace,) = tf.saved_model.load(tmp_path, options=loading).function_aliases["shift"]
+    assert float(trace(tf.constant(1.0))) == 4

@@ -303,3 +303,9 @@ def test_a_stored_override_of_a_gradient_is_followed_or_refused():
     assert_close(gradient("Identity"), np.float32([[2.5, 4]]))
     with pytest.raises(LookupError, match="overridden by 'Guided'"):
         gradient("Guided")
+
+
+def test_a_feed_that_overflows_names_its_tensor(session):
+    count = v1.placeholder(tf.int32, name="count")
+    with pytest.raises(TypeError, match="count:0 does not fit"):
+        session.run(count, {count: 2**40})

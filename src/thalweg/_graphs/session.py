@@ -189,8 +189,11 @@ def _declared_shape(tensor: Tensor) -> TensorShape:
 def _fed(key: Any, value: Any) -> Tensor:
     if isinstance(value, SymbolicTensor):
         raise TypeError(f"The value fed for {key.name} is a graph's tensor. Feed an array.")
-    is_text = key.dtype is string
-    tensor = convert(value if is_text else np.asarray(value, key.dtype._numpy), key.dtype)
+    try:
+        given = value if key.dtype is string else np.asarray(value, key.dtype._numpy)
+    except OverflowError as error:
+        raise TypeError(f"The value fed for {key.name} does not fit its dtype: {error}.") from None
+    tensor = convert(given, key.dtype)
     check_fed_shape(key, tensor)
     return tensor
 

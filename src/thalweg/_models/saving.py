@@ -50,6 +50,8 @@ class _Saver:
         self._tables: dict[int, SavedTable] = {}
 
     def write(self) -> None:
+        # This is first, since a function that has an alias may capture more objects.
+        self._write_info(self.meta_graph.meta_info_def)
         nodes = self.meta_graph.object_graph_def.nodes
         # Writing a function finds what it captured, and so makes the list longer.
         for number, value in enumerate(self.graph.objects):
@@ -66,7 +68,6 @@ class _Saver:
         self._serving.finish_initializers()
         if not self._options.experimental_skip_saver:
             self._write_saver()
-        self._write_info(self.meta_graph.meta_info_def)
 
     def _only_trace(self, number: int, name: str) -> Written:
         function = self.graph.objects[self.graph.children[number][name]]
