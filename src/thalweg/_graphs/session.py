@@ -92,7 +92,8 @@ class Session:
                 parts = value._components() if isinstance(value, CompositeTensor) else value
                 yield from zip(key._components(), parts, strict=True)
             elif isinstance(key, tuple):
-                yield from zip(nest.flatten(key), value, strict=True)
+                for inner, part in zip(key, value, strict=True):
+                    yield from self._feeds({inner: part})
             else:
                 try:
                     yield self.graph.as_graph_element(key, allow_operation=False), value
@@ -154,7 +155,8 @@ class Session:
         try:
             yield self
         finally:
-            defaults.sessions.remove(self)
+            # Interactive sessions close in any order, and a session may be entered twice.
+            del defaults.sessions[-1 - defaults.sessions[::-1].index(self)]
 
     def __enter__(self) -> Session:
         self._blocks.enter_context(self.graph.as_default())
@@ -187,8 +189,11 @@ def _declared_shape(tensor: Tensor) -> TensorShape:
 def _fed(key: Any, value: Any) -> Tensor:
     if isinstance(value, SymbolicTensor):
         raise TypeError(f"The value fed for {key.name} is a graph's tensor. Feed an array.")
-    is_text = key.dtype is string
-    tensor = convert(value if is_text else np.asarray(value, key.dtype._numpy), key.dtype)
+    try:
+        given = value if key.dtype is string else np.asarray(value, key.dtype._numpy)
+    except OverflowError as error:
+        raise TypeError(f"The value fed for {key.name} does not fit its dtype: {error}.") from None
+    tensor = convert(given, key.dtype)
     check_fed_shape(key, tensor)
     return tensor
 

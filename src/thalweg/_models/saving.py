@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any
 
@@ -49,6 +50,8 @@ class _Saver:
         self._tables: dict[int, SavedTable] = {}
 
     def write(self) -> None:
+        # This is first, since a function that has an alias may capture more objects.
+        self._write_info(self.meta_graph.meta_info_def)
         nodes = self.meta_graph.object_graph_def.nodes
         # Writing a function finds what it captured, and so makes the list longer.
         for number, value in enumerate(self.graph.objects):
@@ -65,7 +68,6 @@ class _Saver:
         self._serving.finish_initializers()
         if not self._options.experimental_skip_saver:
             self._write_saver()
-        self._write_info(self.meta_graph.meta_info_def)
 
     def _only_trace(self, number: int, name: str) -> Written:
         function = self.graph.objects[self.graph.children[number][name]]
@@ -118,10 +120,9 @@ class _Saver:
     def _asset_name(self, asset: Asset) -> str:
         """Files of one name from different folders are numbered."""
         source = os.path.abspath(os.fsdecode(unwrap(asset.asset_path)))
-        name = base = os.path.basename(source)
-        while self.assets.setdefault(name, source) != source:
-            name = f"{base}_{len(self.assets)}"
-        return name
+        base = os.path.basename(source)
+        names = (f"{base}_{number}" if number else base for number in itertools.count())
+        return next(name for name in names if self.assets.setdefault(name, source) == source)
 
     def _write_saver(self) -> None:
         proto = self.graph.described()
