@@ -71,18 +71,19 @@ def with_axis_last(x: Tensor, axis: int | None) -> Tensor:
     return raw.Transpose(x, order)
 
 
-def _along(op: Callable[[Tensor], Tensor], logits: Any, axis: int | None) -> Tensor:
-    return with_axis_last(op(with_axis_last(convert(logits), axis)), axis)
+def along(axis: int | None, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Applies a function of the last axis to another one."""
+    return with_axis_last(function(with_axis_last(x, axis)), axis)
 
 
 @export("nn.softmax", "math.softmax")
 def softmax(logits: Any, axis: int | None = None, name: Any = None) -> Tensor:
-    return _along(raw.Softmax, logits, axis)
+    return along(axis, raw.Softmax, convert(logits))
 
 
 @export("nn.log_softmax", "math.log_softmax")
 def log_softmax(logits: Any, axis: int | None = None, name: Any = None) -> Tensor:
-    return _along(raw.LogSoftmax, logits, axis)
+    return along(axis, raw.LogSoftmax, convert(logits))
 
 
 @export("nn.bias_add")

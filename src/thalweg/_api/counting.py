@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from thalweg._api.exports import export
+from thalweg._api.losses import as_matrix
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import as_dtype
@@ -38,11 +39,6 @@ def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: Any = None) ->
     return UniqueWithCounts(*raw.UniqueWithCounts(x, out_idx=as_dtype(out_idx)))
 
 
-def _rows(x: Tensor) -> Tensor:
-    count = raw.Prod(raw.Shape(x)[:-1], 0)
-    return raw.Reshape(x, [count, raw.Shape(x)[-1]])
-
-
 @export("searchsorted")
 def searchsorted(
     sorted_sequence: Any,
@@ -55,7 +51,8 @@ def searchsorted(
         raise ValueError(f"`side` must be 'left' or 'right', but is {side!r}.")
     sequence, wanted = pair(sorted_sequence, values)
     search = raw.LowerBound if side == "left" else raw.UpperBound
-    return reshape_like(search(_rows(sequence), _rows(wanted), out_type=as_dtype(out_type)), wanted)
+    places = search(as_matrix(sequence), as_matrix(wanted), out_type=as_dtype(out_type))
+    return reshape_like(places, wanted)
 
 
 def _count_of_classes(values: Tensor) -> Tensor:

@@ -102,8 +102,6 @@ def _with_rank(x: Tensor, term: str) -> Tensor:
 def einsum(equation: str, *inputs: Any, optimize: Any = None, name: Any = None) -> Tensor:
     """More than two operands are paired greedily. `optimize` is a hint, and has no effect."""
     terms, result = _equation_parts(equation, len(inputs))
-    if len(set(labels := result.replace("...", ""))) < len(labels):
-        raise ValueError(f"The result of '{equation}' may have each label only once.")
     leader = first_tensor(inputs)
     dtype = convert(inputs[0] if leader is None else leader).dtype
     operands = [_with_rank(convert(x, hint=dtype), t) for x, t in zip(inputs, terms, strict=True)]

@@ -146,9 +146,7 @@ def _bitcast(input: Any, type: Any, name: Any = None) -> Any:
 
 @overload("nn.embedding_lookup")
 def _embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = None) -> Any:
-    if has_ragged(params):
-        refuse("tf.nn.embedding_lookup in a ragged table", max_norm=max_norm)
-        return EXPORTS["gather"](params, ids)
-    if not has_ragged(ids):
+    if not has_ragged(params):
         return NotImplemented
-    return ids.with_flat_values(EXPORTS["nn.embedding_lookup"](params, ids.flat_values, max_norm))
+    refuse("tf.nn.embedding_lookup in a ragged table", max_norm=max_norm)
+    return EXPORTS["gather"](params, ids)

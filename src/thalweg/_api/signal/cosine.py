@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from thalweg._api.activations import along
 from thalweg._api.exports import export
-from thalweg._api.signal.fourier import along, inverse_real_transform, real_transform
+from thalweg._api.signal.fourier import inverse_real_transform, real_transform
 from thalweg._api.signal.frames import frame, overlap_and_add, windowed
 from thalweg._api.signal.windows import as_count, ramp, vorbis_window
 from thalweg._core.convert import convert

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from thalweg._api.activations import along
 from thalweg._api.exports import export, export_function
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import complex64, float32, float64, int32
@@ -64,17 +65,6 @@ def _export_pair(prefix: str, count: int, transform: Callable[..., Tensor]) -> N
 for _count in SUFFIXES:
     _export_pair("", _count, real_transform)
     _export_pair("i", _count, inverse_real_transform)
-
-
-def along(axis: int, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Applies a function of the last axis to another one."""
-    if axis == -1:
-        return function(x)
-    order = list(range(len(x.shape)))
-    if not -len(order) <= axis < len(order):
-        raise ValueError(f"The axis {axis} is out of range for the shape {x.shape}.")
-    order[axis], order[-1] = order[-1], order[axis]
-    return raw.Transpose(function(raw.Transpose(x, order)), order)
 
 
 def _axes(x: Tensor, axes: Any, count: int | None = None) -> list[int]:
