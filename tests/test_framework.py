@@ -169,3 +169,108 @@ def test_namespaces_can_be_imported_by_their_usual_paths():
 
     assert old is v1 and new is tf and tf.__name__ == "thalweg"
     assert pad_sequences([[1], [2, 3]]).tolist() == [[0, 1], [2, 3]]
+
+
+def test_branches_may_be_many():
+    branches = [lambda at=at: tf.constant(at) for at in range(800)]
+    assert int(tf.switch_case(tf.constant(700), branches)) == 700
+    pick = tf.function(lambda index: tf.switch_case(index, branches[:150]))
+    assert [int(pick(tf.constant(at))) for at in (0, 74, 75, 140, 150, -1)] == [
+        0,
+        74,
+        75,
+        140,
+        149,
+        149,
+    ]
+    first = tf.function(
+        lambda x: tf.case([(x <= at, branches[at]) for at in range(7)], branches[9])
+    )
+    assert [int(first(tf.constant(at))) for at in range(8)] == [*range(7), 9]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "match"),
+    [
+        (lambda: tf.switch_case(0, []), ValueError, "at least one"),
+        (lambda: tf.nn.bias_add([[1.0]], [1.0], "channels_first"), ValueError, "data_format"),
+        (lambda: tf.nn.dropout([1.0], np.float32(1.5)), ValueError, "rate"),
+        (lambda: tf.nn.dropout([1.0, 1.0], tf.constant([0.1, 0.2])), ValueError, "rate"),
+        (lambda: tf.matmul([[1.5]], [[1.5]], output_type=tf.int32), TypeError, "output_type"),
+        (lambda: tf.norm([1, 1]), tf.errors.InvalidArgumentError, "needs floats"),
+        (
+            lambda: tf.image.total_variation(np.uint8([[[5], [3]]])),
+            tf.errors.InvalidArgumentError,
+            "signed",
+        ),
+        (
+            lambda: tf.nn.softmax_cross_entropy_with_logits([1.0], [1.0], 3),
+            tf.errors.InvalidArgumentError,
+            "axis 3",
+        ),
+        (
+            lambda: tf.nn.separable_conv2d(*[tf.ones([2, 2, 1, 1])] * 3, 1, "SAME"),
+            ValueError,
+            "1 by 1",
+        ),
+        (lambda: tf.signal.hann_window(2.5), TypeError, "integer"),
+        (
+            lambda: tf.debugging.assert_near(1.0, np.inf),
+            tf.errors.InvalidArgumentError,
+            "tolerance",
+        ),
+        (lambda: tf.debugging.assert_shapes([([1, 2], [-1])]), ValueError, "size -1"),
+        (lambda: tf.strings.join("ab", "-"), TypeError, "list"),
+        (lambda: tf.linalg.LinearOperatorScaledIdentity(2.5, 1.0), TypeError, "integer"),
+        (
+            lambda: tf.linalg.LinearOperatorInversion(
+                tf.linalg.LinearOperatorFullMatrix([[1.0, 2.0]])
+            ),
+            ValueError,
+            "no inverse",
+        ),
+        (lambda: tf.compat.v1.get_variable("v", [3], initializer=[1.0]), ValueError, "shape"),
+        (
+            lambda: tf.config.experimental.set_device_policy("explicit"),
+            NotImplementedError,
+            "device_policy",
+        ),
+    ],
+)
+def test_an_argument_that_cannot_take_effect_is_refused(call, error, match):
+    with pytest.raises(error, match=match):
+        call()
+
+
+def test_rare_forms_of_arguments():
+    assert_close(tf.clip_by_norm([3.0, 4.0], -1.0), tf.zeros(2))
+    assert tf.random.Generator.from_seed(np.int64(5)).state.numpy().tolist() == [0, 0, 5]
+    assert tf.nn.dropout(tf.ones([2, 3]), 0.5, noise_shape=[None]).shape == [2, 3]
+    assert_close(tf.compat.v1.get_variable("v", [2], initializer=tf.ones_initializer), tf.ones(2))
+    (state,) = tf.compat.v1.while_loop(
+        lambda x: x["n"] < 3, lambda x: [{"n": x["n"] + 1}], [{"n": 0}]
+    )
+    assert int(state["n"]) == 3
+    kept = tf.sparse.mask(tf.IndexedSlices(tf.range(4), tf.constant([6, 5, 6, 4])), [5])
+    assert (kept.values.numpy().tolist(), kept.indices.numpy().tolist()) == ([0, 2, 3], [6, 6, 4])
+
+
+def test_hints_are_read_back_as_in_tensorflow():
+    for enabled, expected in ((True, "autoclustering"), (False, "")):
+        tf.config.optimizer.set_jit(enabled=enabled)
+        assert tf.config.optimizer.get_jit() == expected
+    for count in (2, 0):
+        tf.config.threading.set_inter_op_parallelism_threads(num_threads=count)
+        assert tf.config.threading.get_inter_op_parallelism_threads() == count
+
+
+def test_the_horizon_of_forward_compatibility():
+    assert tf.compat.forward_compatible(2026, 1, 15)
+    with tf.compat.forward_compatibility_horizon(2040, 1, 2):
+        assert tf.compat.forward_compatible(2040, 1, 1)
+    assert not tf.compat.forward_compatible(2026, 1, 16)
+
+
+def test_build_flags_point_to_the_c_api():
+    with pytest.raises(NotImplementedError, match="thalweg capi"):
+        tf.sysconfig.get_include()

@@ -308,3 +308,14 @@ def test_threads_share_devices_and_a_variable():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert_close(total, np.full((5, 5), 100, np.float32))
+
+
+def test_a_device_spec_is_a_name_in_parts():
+    spec = tf.DeviceSpec.from_string("/job:ps/replica:1/task:2/device:GPU:*")
+    assert spec == tf.DeviceSpec("ps", 1, 2, "gpu")
+    assert spec.to_string() == "/job:ps/replica:1/task:2/device:GPU:*"
+    merged = spec.make_merged_spec(tf.DeviceSpec(task=0, device_index=0))
+    assert merged.to_string() == "/job:ps/replica:1/task:0/device:GPU:0"
+    assert tf.DeviceSpec().parse_from_string("").to_string() == ""
+    with tf.device(tf.DeviceSpec(device_type="CPU", device_index=0)):
+        assert tf.ones(1).device.endswith("CPU:0")

@@ -210,3 +210,14 @@ def test_a_sessions_graph_is_saved_for_serving(tmp_path):
     assert loaded.signatures["serving_default"](x=[3.0])["y"] == [6]
     assert [(w.name, w.trainable) for w in loaded.variables] == [("w:0", True)]
     assert loaded.prune(x.name, "w/ReadVariableOp:0")([1.0]) == 2
+
+
+def test_a_graph_has_one_global_step():
+    graph, v1 = tf.Graph(), tf.compat.v1
+    assert v1.train.get_global_step(graph) is None
+    step = v1.train.get_or_create_global_step(graph)
+    with graph.as_default(), v1.Session() as session:
+        assert v1.train.get_or_create_global_step() is step
+        assert (step.name, step.dtype, v1.trainable_variables()) == ("global_step:0", tf.int64, [])
+        session.run(v1.global_variables_initializer())
+        assert session.run(v1.assign_add(step, 2)) == 2

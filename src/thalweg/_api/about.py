@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import logging
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
-from typing import Any
+from typing import Any, NoReturn
 
 from thalweg._api.exports import export, export_all, export_function
+from thalweg._core.errors import NotBuiltError
 from thalweg._core.version import GRAPH_VERSION, TENSORFLOW_VERSION
 from thalweg._devices import catalog
 from thalweg._ops.recurrent import VENDOR_BUILD
 
 _LOGGER = logging.getLogger("tensorflow")
+# The first is TensorFlow 2.21's own.
+_horizons = [(2026, 1, 16)]
 
 export_all(
     {
@@ -45,6 +50,39 @@ def get_build_info() -> dict[str, Any]:
         **VENDOR_BUILD,
         "is_tensorrt_build": False,
     }
+
+
+def _export_build_setting(name: str) -> None:
+    def setting() -> NoReturn:
+        raise NotBuiltError(
+            f"tf.sysconfig.{name}",
+            "There is no C++ library. For the C API, run `thalweg capi --out FOLDER`, and use "
+            "FOLDER/include, FOLDER/lib or FOLDER/lib/pkgconfig.",
+        )
+
+    vars(setting)["_is_unbuilt"] = True
+    export_function(setting, f"sysconfig.{name}")
+
+
+for _name in ("get_compile_flags", "get_include", "get_lib", "get_link_flags"):
+    _export_build_setting(_name)
+
+
+@export("compat.forward_compatible")
+def forward_compatible(year: int, month: int, day: int) -> bool:
+    """Whether every program that will read a saved graph is newer than this date."""
+    return (year, month, day) < _horizons[-1]
+
+
+@export("compat.forward_compatibility_horizon")
+@contextmanager
+def forward_compatibility_horizon(year: int, month: int, day: int) -> Iterator[None]:
+    """Moves the date that `forward_compatible` compares with. It never moves back."""
+    _horizons.append(max((year, month, day), _horizons[0]))
+    try:
+        yield
+    finally:
+        _horizons.pop()
 
 
 def _has_devices(plugin: str) -> bool:

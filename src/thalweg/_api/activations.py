@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -88,9 +89,10 @@ def log_softmax(logits: Any, axis: int | None = None, name: Any = None) -> Tenso
 
 @export("nn.bias_add")
 def bias_add(value: Any, bias: Any, data_format: str | None = None, name: Any = None) -> Tensor:
-    return raw.BiasAdd(
-        value, bias, data_format="NCHW" if (data_format or "").startswith("NC") else "NHWC"
-    )
+    layout = data_format or "NHWC"
+    if not re.fullmatch("NC.*|N.*C", layout):
+        raise ValueError(f"`data_format` must be like 'NHWC' or 'NCHW', but is {data_format!r}.")
+    return raw.BiasAdd(value, bias, data_format="NCHW" if layout.startswith("NC") else "NHWC")
 
 
 @export("nn.batch_normalization")

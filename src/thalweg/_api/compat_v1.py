@@ -6,6 +6,7 @@ from typing import Any
 
 from thalweg._api.exports import EXPORTS, export
 from thalweg._core import dtypes, nest
+from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
@@ -82,10 +83,22 @@ def while_loop(
     maximum_iterations: Any = None,
     return_same_structure: bool = False,
 ) -> Any:
+    """One variable loses its list: eagerly if `body` gives it bare, and in a graph by default."""
     options = {"back_prop": back_prop, "maximum_iterations": maximum_iterations}
-    result = control_flow.while_loop(cond, body, loop_vars, shape_invariants, **options)
-    is_single = len(nest.flatten(result)) == 1
-    return nest.flatten(result)[0] if is_single and not return_same_structure else result
+    if not state.context.is_eager:
+        result = control_flow.while_loop(cond, body, loop_vars, shape_invariants, **options)
+        is_single = len(nest.flatten(result)) == 1
+        return nest.flatten(result)[0] if is_single and not return_same_structure else result
+    is_bare = False
+
+    def watched_body(*values: Any) -> Any:
+        nonlocal is_bare
+        results = body(*values)
+        is_bare = not isinstance(results, list | tuple)
+        return results
+
+    result = control_flow.while_loop(cond, watched_body, loop_vars, shape_invariants, **options)
+    return result[0] if is_bare and isinstance(result, list | tuple) else result
 
 
 @export("compat.v1.where")
@@ -127,8 +140,10 @@ def gather(
 
 
 @export("compat.v1.gather_nd")
-def gather_nd(params: Any, indices: Any, name: Any = None, batch_dims: int = 0) -> Any:
-    return EXPORTS["gather_nd"](params, indices, batch_dims)
+def gather_nd(
+    params: Any, indices: Any, name: Any = None, batch_dims: int = 0, bad_indices_policy: str = ""
+) -> Any:
+    return EXPORTS["gather_nd"](params, indices, batch_dims, bad_indices_policy=bad_indices_policy)
 
 
 @export("compat.v1.gradients")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from thalweg._api.exports import export, export_all, export_function
+from thalweg._api.exports import export, export_all
+from thalweg._core.errors import NotBuiltError
 from thalweg._core.settings import precision
 from thalweg._tracing import function
 
-_requests: set[str] = set()
+# These change nothing, and are kept for programs to read back.
+_requests = {"determinism": False, "inter_op_threads": 0, "jit": False}
 _optimizer_options = {"disable_model_pruning": False, "disable_meta_optimizer": False}
 
 export_all(
@@ -21,27 +23,40 @@ export_all(
 )
 
 
-class _Setting:
-    """A value with a public getter and setter."""
-
-    def __init__(self, value: Any, getter: str, setter: str) -> None:
-        self._value = value
-        export_function(lambda: self.get(), f"config.{getter}")
-        export_function(lambda enabled: self.set(enabled), f"config.{setter}")
-
-    def get(self) -> Any:
-        return self._value
-
-    def set(self, value: Any) -> None:
-        self._value = value
+@export("config.optimizer.get_jit")
+def get_jit() -> str:
+    return "autoclustering" if _requests["jit"] else ""
 
 
-# Hints: functions are always compiled, tensors move when needed, and ops run in order.
-_Setting("", "optimizer.get_jit", "optimizer.set_jit")
-_Setting("silent", "experimental.get_device_policy", "experimental.set_device_policy")
-_Setting(
-    0, "threading.get_inter_op_parallelism_threads", "threading.set_inter_op_parallelism_threads"
-)
+@export("config.optimizer.set_jit")
+def set_jit(enabled: bool | str) -> None:
+    """A hint. Functions are compiled whatever it says."""
+    _requests["jit"] = enabled in (True, "autoclustering")
+
+
+@export("config.experimental.get_device_policy")
+def get_device_policy() -> str:
+    return "silent"
+
+
+@export("config.experimental.set_device_policy")
+def set_device_policy(device_policy: str | None) -> None:
+    if device_policy in ("explicit", "silent_for_int32", "warn"):
+        advice = "Tensors move to a device when an op needs them. thalweg.statistics() counts that."
+        raise NotBuiltError(f"`device_policy={device_policy!r}`", advice)
+    if device_policy not in (None, "silent"):
+        raise ValueError(f"`device_policy` must be 'silent', but is {device_policy!r}.")
+
+
+@export("config.threading.get_inter_op_parallelism_threads")
+def get_inter_op_parallelism_threads() -> int:
+    return _requests["inter_op_threads"]
+
+
+@export("config.threading.set_inter_op_parallelism_threads")
+def set_inter_op_parallelism_threads(num_threads: int) -> None:
+    """A hint. Ops run in order."""
+    _requests["inter_op_threads"] = num_threads
 
 
 @export("config.experimental.enable_tensor_float_32_execution")
@@ -71,17 +86,17 @@ def set_experimental_options(options: dict[str, Any]) -> None:
 )
 def enable_op_determinism() -> None:
     """Every op is deterministic already. This only records the request, for Keras to read."""
-    _requests.add("determinism")
+    _requests["determinism"] = True
 
 
 @export("python.framework.config.disable_op_determinism")
 def disable_op_determinism() -> None:
-    _requests.discard("determinism")
+    _requests["determinism"] = False
 
 
 @export("python.framework.config.is_op_determinism_enabled")
 def is_op_determinism_enabled() -> bool:
-    return "determinism" in _requests
+    return bool(_requests["determinism"])
 
 
 @export("config.threading.get_intra_op_parallelism_threads")

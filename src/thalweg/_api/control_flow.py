@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,10 +21,16 @@ export_all({"cond": control_flow.cond, "while_loop": control_flow.while_loop})
 def _first_that_holds(
     cases: Sequence[tuple[Any, Callable[[], Any]]], default: Callable[[], Any]
 ) -> Any:
+    """Halves the cases, so that branches nest only as deep as the logarithm of their number."""
     if not cases:
         return default()
-    (condition, function), *others = cases
-    return control_flow.choose(condition, function, lambda: _first_that_holds(others, default))
+    middle = (len(cases) + 1) // 2
+    early, late = cases[:middle], cases[middle:]
+    return control_flow.choose(
+        functools.reduce(raw.LogicalOr, (condition for condition, _ in early)),
+        lambda: _first_that_holds(early[:-1], early[-1][1]),
+        lambda: _first_that_holds(late, default),
+    )
 
 
 @export("case")
@@ -53,6 +60,8 @@ def case(
 @export("switch_case")
 def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: Any = None) -> Any:
     """Runs the branch with this index, or else `default`, or else the last one."""
+    if not branch_fns:
+        raise ValueError("tf.switch_case needs at least one function in `branch_fns`.")
     is_keyed = isinstance(branch_fns, dict) or not callable(branch_fns[0])
     table = dict(branch_fns if is_keyed else enumerate(branch_fns))
     if sorted(table) != list(range(len(branch_fns))):

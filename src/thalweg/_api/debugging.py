@@ -81,7 +81,9 @@ def assert_near(
     default = 10 * float(real._range().eps)
     relative, absolute = (convert(default if t is None else t, real) for t in (rtol, atol))
     data = ["x and y not equal to tolerance rtol =", relative, "atol =", absolute]
-    is_near = abs(x - y) <= absolute + relative * abs(y)
+    gap = abs(x - y)
+    # An infinite `y` makes the tolerance infinite too.
+    is_near = (gap <= absolute + relative * abs(y)) & raw.IsFinite(gap)
     _report(is_near, [*data, "x =", x, "y =", y], message, summarize)
 
 

@@ -193,7 +193,8 @@ def set_soft_device_placement(enabled: bool) -> None:
 @export("device")
 def device(device_name: Any) -> AbstractContextManager[None]:
     """With soft placement, which is the default, a missing device leaves the choice open."""
-    return DeviceScope(device_name)
+    is_spec = hasattr(device_name, "to_string")
+    return DeviceScope(device_name.to_string() if is_spec else device_name)
 
 
 @export("test.is_gpu_available")

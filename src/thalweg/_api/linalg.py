@@ -44,6 +44,8 @@ def matmul(
         raise ValueError("An operand can be transposed or adjoint, but not both.")
     a, b = pair(a, b)
     if output_type is not None:
+        if as_dtype(output_type).is_integer and not a.dtype.is_integer:
+            raise TypeError(f"An integer `output_type` needs integer factors, not {a.dtype.name}.")
         a, b = cast(a, as_dtype(output_type)), cast(b, as_dtype(output_type))
     flip_a, flip_b = transpose_a or adjoint_a, transpose_b or adjoint_b
     if a.ndim == b.ndim == 2:

@@ -8,6 +8,7 @@ from typing import Any
 from thalweg._api.exports import EXPORTS, export
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import float64
+from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
@@ -27,6 +28,8 @@ def softmax_cross_entropy_with_logits(
     targets = cast(convert(labels), scores.dtype)
     if axis != -1:
         order = list(range(len(scores.shape)))
+        if not -len(order) <= axis < len(order):
+            raise invalid(f"axis {axis} is out of range for logits of the shape {scores.shape}.")
         order.append(order.pop(axis))
         scores, targets = raw.Transpose(scores, order), raw.Transpose(targets, order)
     loss, _ = raw.SoftmaxCrossEntropyWithLogits(as_matrix(scores), as_matrix(targets))

@@ -77,7 +77,7 @@ def _clipped(x: Tensor, norm: Tensor, clip_norm: Any) -> Tensor:
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> Tensor:
     x = convert(t)
     norm = raw.EuclideanNorm(_inexact(x), axes_or_all(x, axes), keep_dims=True)
-    clipped = _clipped(x, norm, clip_norm)
+    clipped = _clipped(x, norm, raw.Maximum(convert(clip_norm, hint=norm.dtype), 0))
     x.shape.assert_is_compatible_with(clipped.shape)
     return clipped
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from thalweg._api.exports import export, export_function
@@ -152,11 +153,13 @@ def general_dropout(
     values = convert(x)
     if not values.dtype.is_floating:
         raise ValueError(f"Dropout needs a floating dtype, but `x` has {values.dtype.name}.")
-    if isinstance(rate, int | float) and not 0 <= rate < 1:
-        raise ValueError(f"`rate` must be in [0, 1), but is {rate}.")
+    is_outside = isinstance(rate, Real) and not 0 <= float(rate) < 1
+    if is_outside or getattr(rate, "ndim", None):
+        raise ValueError(f"`rate` must be one number in [0, 1), but is {rate}.")
     shape = raw.Shape(values) if noise_shape is None else noise_shape
     if isinstance(shape, list | tuple | TensorShape):
-        shape = [dim_of(values, axis) if size is None else size for axis, size in enumerate(shape)]
+        aligned = enumerate(shape, -len(shape))
+        shape = [dim_of(values, axis) if size is None else size for axis, size in aligned]
     noise = uniform_sampler(shape=shape, dtype=values.dtype)
     kept = values * (1 / convert(1 - rate, values.dtype))
     return raw.SelectV2(noise >= rate, kept, 0)

@@ -10,7 +10,7 @@ from typing import Any
 from thalweg._api.exports import EXPORTS, export, export_all
 from thalweg._core.context import eagerly, state
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import as_dtype, float32
+from thalweg._core.dtypes import as_dtype, float32, int64
 from thalweg._core.errors import refuse
 from thalweg._core.graph import Graph
 from thalweg._core.shapes import TensorShape, as_dims
@@ -20,7 +20,7 @@ from thalweg._formats.files import local_path
 from thalweg._graphs import freezing, graph_defs, meta_graphs, open_graph, session, wrapping
 from thalweg._graphs.open_graph import OpenGraph, default_graph
 from thalweg._graphs.variables import GLOBAL, LOCAL, TRAINABLE
-from thalweg._runtime.names import scoped_name
+from thalweg._runtime.names import name_scope, scoped_name
 from thalweg._runtime.variables import Variable
 
 for _name in """
@@ -182,10 +182,34 @@ def get_variable(
         initializer = (
             _glorot_uniform if as_dtype(dtype or float32).is_floating else EXPORTS["zeros"]
         )
+    if isinstance(initializer, type):
+        initializer = initializer()
+    if shape is not None and not callable(initializer):
+        raise ValueError("`shape` cannot be given with an `initializer` that is a value.")
     if callable(initializer):
         dtype = as_dtype(dtype or float32)
         initializer = initializer(list(TensorShape(shape)), dtype=dtype)
     return Variable(initializer, trainable=trainable, name=name, dtype=dtype)
+
+
+@export("compat.v1.train.get_global_step")
+def get_global_step(graph: Any = None) -> Any:
+    graph = graph or default_graph()
+    counters = graph.get_collection(GraphKeys.GLOBAL_STEP)
+    named = (x for x in graph.get_collection(GLOBAL) if x.name == "global_step:0")
+    return counters[0] if counters else next(named, None)
+
+
+@export("compat.v1.train.get_or_create_global_step")
+def get_or_create_global_step(graph: Any = None) -> Any:
+    if graph is not None and graph is not default_graph():
+        with graph.as_default():
+            return get_or_create_global_step()
+    if get_global_step() is None:
+        with name_scope("") if state.context.is_open else eagerly():
+            counter = Variable(0, trainable=False, name="global_step", dtype=int64)
+        add_to_collection(GraphKeys.GLOBAL_STEP, counter)
+    return get_global_step()
 
 
 def _glorot_uniform(shape: list[int], dtype: Any) -> Tensor:

@@ -106,7 +106,7 @@ def assert_shapes(
         for size, symbol in _sizes_and_symbols(x, pattern, message):
             if isinstance(symbol, TensorLike):
                 wanted = raw.Cast(symbol, DstT=dtypes.int32)
-            elif str(symbol).isdigit():
+            elif str(symbol).removeprefix("-").isdigit():
                 wanted = int(symbol)
             else:
                 wanted = bound.setdefault(symbol, size)

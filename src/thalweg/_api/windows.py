@@ -216,7 +216,10 @@ def separable_conv2d(
     name: Any = None,
 ) -> Tensor:
     spread = depthwise_conv2d(input, depthwise_filter, strides, padding, data_format, dilations)
-    return convolution(spread, pointwise_filter, data_format=data_format)
+    spread, pointwise = pair(spread, pointwise_filter)
+    if not pointwise.shape[:2].is_compatible_with([1, 1]):
+        raise ValueError(f"`pointwise_filter` must be 1 by 1, but has shape {pointwise.shape}.")
+    return convolution(spread, pointwise, data_format=data_format)
 
 
 def _max_over_channels(x: Tensor, attrs: dict[str, Any]) -> Tensor:

@@ -14,6 +14,7 @@ from thalweg._api.image.colour import convert_image_dtype
 from thalweg._api.windows import depthwise_conv2d, with_one_batch_axis
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import float32
+from thalweg._core.errors import wrong_type
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
@@ -47,7 +48,10 @@ def image_gradients(image: Any) -> tuple[Tensor, Tensor]:
 
 @export("image.total_variation")
 def total_variation(images: Any, name: Any = None) -> Tensor:
-    downwards, rightwards = _differences(as_ranked_images(images))
+    pixels = as_ranked_images(images)
+    if pixels.dtype.is_unsigned:
+        raise wrong_type(f"tf.image.total_variation needs a signed dtype, not {pixels.dtype.name}")
+    downwards, rightwards = _differences(pixels)
     return raw.Sum(abs(downwards), _IMAGE_AXES) + raw.Sum(abs(rightwards), _IMAGE_AXES)
 
 

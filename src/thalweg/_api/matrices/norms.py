@@ -9,6 +9,7 @@ import numpy as np
 
 from thalweg._api.exports import export
 from thalweg._core.convert import convert
+from thalweg._core.errors import wrong_type
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast, widen
@@ -50,6 +51,8 @@ def norm(
 ) -> Tensor:
     """Two axes give a matrix norm. With no axis, the whole tensor is one vector."""
     x = convert(tensor)
+    if x.dtype.is_integer and ord not in (1, math.inf):
+        raise wrong_type(f"tf.norm with ord={ord!r} needs floats, but got {x.dtype.name}")
     if axis is None or isinstance(axis, int | np.integer):
         axes = raw.Range(0, raw.Rank(x), 1) if axis is None else int(axis)
         result = _vector_norm(widen(x), ord, axes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
@@ -54,8 +55,8 @@ class _Request:
                 allowed = ", ".join(kind.__name__ for kind in kinds)
                 raise ValueError(f"The feature {key!r} must be one of {allowed}, not {feature!r}.")
             self._add(key, feature)
-        keys = [*self.sparse, *self.dense, *self.ragged]
-        if twice := {key for key in keys if keys.count(key) > 1}:
+        uses = Counter([*self.sparse, *self.dense, *self.ragged])
+        if twice := [key for key, count in uses.items() if count > 1]:
             raise ValueError(f"The keys {sorted(twice)} are each asked for in two different forms.")
 
     def _add(self, key: str, feature: Any) -> None:

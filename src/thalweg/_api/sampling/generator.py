@@ -36,8 +36,9 @@ def _state_size(alg: Any) -> int:
 def _as_words(values: Any) -> Tensor:
     if first_tensor(values) is not None:
         return cast(convert(values), int64)
-    words = np.asarray(np.array(values, object) % _WORD)
-    return convert(words.astype(np.uint64).view(np.int64))
+    given = np.array(values, object)
+    words = np.array([int(value) % _WORD for value in given.flat], np.uint64)
+    return convert(words.view(np.int64).reshape(given.shape))
 
 
 @export("random.create_rng_state", "random.experimental.create_rng_state")

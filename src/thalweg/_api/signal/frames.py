@@ -86,7 +86,7 @@ def _fft_length(fft_length: Any, frame_length: Any) -> list[Tensor]:
     if fft_length is None:
         bits = raw.Ceil(raw.Log(cast(as_count(frame_length), float64) - 0.5) / math.log(2))
         fft_length = raw.LeftShift(1, cast(raw.Maximum(bits, 0), int32))
-    return [as_count(raw.Reshape(fft_length, ()))]
+    return [cast(raw.Reshape(fft_length, ()), int32)]
 
 
 @export("signal.stft")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from thalweg._api import creation
 from thalweg._api.exports import export
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
@@ -16,7 +17,7 @@ from thalweg._ops.casting import cast
 
 def as_count(value: Any) -> Tensor:
     """A length or a step, as a scalar."""
-    count = cast(convert(value), int32)
+    count = creation.as_count(value)
     count.shape.assert_has_rank(0)
     return count
 
@@ -38,7 +39,7 @@ def _phase(window_length: Any, periodic: Any = False) -> Tensor:
     As in TensorFlow, `periodic` makes no difference to a window of odd length.
     """
     length = as_count(window_length)
-    period = cast(length - 1 + as_count(periodic) * (1 - length % 2), float64)
+    period = cast(length - 1 + cast(convert(periodic), int32) * (1 - length % 2), float64)
     return raw.SelectV2(period > 0, ramp(length) / period, 0.5)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from thalweg._api.exports import EXPORTS, export, export_function, overload
 from thalweg._core import dtypes, nest
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import as_dtype, int64
+from thalweg._core.dtypes import as_dtype
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
@@ -22,7 +22,6 @@ from thalweg._ops.index_math import (
     lengths_to_splits,
     splits_to_ids,
     take,
-    true_positions,
 )
 from thalweg._ops.sparse.entries import flat_positions, grouped
 from thalweg._structures.sparse import SparseTensor, as_sparse
@@ -164,6 +163,5 @@ def sampled_addmm(
 @export("sparse.mask")
 def mask(a: Any, mask_indices: Any, name: Any = None) -> Any:
     """The slices of an IndexedSlices whose indices are not among `mask_indices`."""
-    is_masked = raw.Equal(raw.ExpandDims(cast(a.indices, int64), 1), as_index(mask_indices))
-    kept = true_positions(~raw.Any(is_masked, 1))
+    _, kept = raw.ListDiff(as_index(a.indices), raw.Reshape(as_index(mask_indices), [-1]))
     return type(a)(take(a.values, kept), take(a.indices, kept), a.dense_shape)

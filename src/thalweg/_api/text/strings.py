@@ -88,6 +88,8 @@ def to_number(input: Any, out_type: Any = float32, name: Any = None) -> Tensor:
 
 @export("strings.join")
 def join(inputs: Any, separator: str = "", name: Any = None) -> Tensor:
+    if isinstance(inputs, str | bytes):
+        raise TypeError(f"`inputs` must be a list of tensors, but is the string {inputs!r:.200}.")
     return raw.StringJoin(list(map(as_strings, inputs)), separator=separator)
 
 

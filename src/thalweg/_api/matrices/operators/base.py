@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from thalweg._api.creation import eye
+from thalweg._api.creation import as_count, eye
 from thalweg._api.exports import EXPORTS, export
 from thalweg._api.matrices import decompositions
 from thalweg._core.convert import convert
@@ -36,7 +36,7 @@ def batched_shape(batches: list[Any], rows: Any, columns: Any) -> Tensor:
     batch = convert([], int32)
     for each in batches:
         batch = raw.BroadcastArgs(batch, each)
-    return raw.ConcatV2([batch, [cast(convert(size), int32) for size in (rows, columns)]], 0)
+    return raw.ConcatV2([batch, [as_count(rows), as_count(columns)]], 0)
 
 
 def with_batch(x: Tensor, batch: Any, axes: int = 2) -> Tensor:
@@ -201,7 +201,6 @@ class LinearOperator(Module):
     H = property(adjoint)
 
     def inverse(self, name: Any = None) -> LinearOperator:
-        self._require_invertible(ValueError)
         return _built_in("Inversion")(self)
 
     def cholesky(self, name: Any = None) -> LinearOperator:

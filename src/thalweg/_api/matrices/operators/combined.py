@@ -71,6 +71,10 @@ class LinearOperatorAdjoint(_Wrapper):
 
 
 class LinearOperatorInversion(_Wrapper):
+    def __init__(self, operator: LinearOperator, *hints: Any, **named_hints: Any) -> None:
+        operator._require_invertible(ValueError)
+        super().__init__(operator, *hints, **named_hints)
+
     def _times(self, x: Tensor, adjoint: bool) -> Any:
         return self.operator.solve(x, adjoint)
 
@@ -180,6 +184,8 @@ class LinearOperatorLowRankUpdate(Combination):
         self.base_operator, self.u = base_operator, held(u)
         self.v = self.u if v is None else held(v)
         self.diag_update = None if diag_update is None else held(diag_update)
+        if diag_update is None and is_diag_update_positive is False:
+            raise ValueError("Without a `diag_update`, `is_diag_update_positive` cannot be False.")
         self.is_diag_update_positive = diag_update is None or is_diag_update_positive
         super().__init__([base_operator], *hints, **named_hints)
         is_symmetric = v is None and not self.dtype.is_complex
