@@ -309,3 +309,14 @@ def test_a_feed_that_overflows_names_its_tensor(session):
     count = v1.placeholder(tf.int32, name="count")
     with pytest.raises(TypeError, match="count:0 does not fit"):
         session.run(count, {count: 2**40})
+
+
+def test_a_graph_has_one_global_step():
+    graph, v1 = tf.Graph(), tf.compat.v1
+    assert v1.train.get_global_step(graph) is None
+    step = v1.train.get_or_create_global_step(graph)
+    with graph.as_default(), v1.Session() as session:
+        assert v1.train.get_or_create_global_step() is step
+        assert (step.name, step.dtype, v1.trainable_variables()) == ("global_step:0", tf.int64, [])
+        session.run(v1.global_variables_initializer())
+        assert session.run(v1.assign_add(step, 2)) == 2

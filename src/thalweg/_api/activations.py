@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -71,25 +72,27 @@ def with_axis_last(x: Tensor, axis: int | None) -> Tensor:
     return raw.Transpose(x, order)
 
 
-def _along(op: Callable[[Tensor], Tensor], logits: Any, axis: int | None) -> Tensor:
-    return with_axis_last(op(with_axis_last(convert(logits), axis)), axis)
+def along(axis: int | None, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Applies a function of the last axis to another one."""
+    return with_axis_last(function(with_axis_last(x, axis)), axis)
 
 
 @export("nn.softmax", "math.softmax")
 def softmax(logits: Any, axis: int | None = None, name: Any = None) -> Tensor:
-    return _along(raw.Softmax, logits, axis)
+    return along(axis, raw.Softmax, convert(logits))
 
 
 @export("nn.log_softmax", "math.log_softmax")
 def log_softmax(logits: Any, axis: int | None = None, name: Any = None) -> Tensor:
-    return _along(raw.LogSoftmax, logits, axis)
+    return along(axis, raw.LogSoftmax, convert(logits))
 
 
 @export("nn.bias_add")
 def bias_add(value: Any, bias: Any, data_format: str | None = None, name: Any = None) -> Tensor:
-    return raw.BiasAdd(
-        value, bias, data_format="NCHW" if (data_format or "").startswith("NC") else "NHWC"
-    )
+    layout = data_format or "NHWC"
+    if not re.fullmatch("NC.*|N.*C", layout):
+        raise ValueError(f"`data_format` must be like 'NHWC' or 'NCHW', but is {data_format!r}.")
+    return raw.BiasAdd(value, bias, data_format="NCHW" if layout.startswith("NC") else "NHWC")
 
 
 @export("nn.batch_normalization")

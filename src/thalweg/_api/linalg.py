@@ -44,6 +44,8 @@ def matmul(
         raise ValueError("An operand can be transposed or adjoint, but not both.")
     a, b = pair(a, b)
     if output_type is not None:
+        if as_dtype(output_type).is_integer and not a.dtype.is_integer:
+            raise TypeError(f"An integer `output_type` needs integer factors, not {a.dtype.name}.")
         a, b = cast(a, as_dtype(output_type)), cast(b, as_dtype(output_type))
     flip_a, flip_b = transpose_a or adjoint_a, transpose_b or adjoint_b
     if a.ndim == b.ndim == 2:
@@ -102,8 +104,6 @@ def _with_rank(x: Tensor, term: str) -> Tensor:
 def einsum(equation: str, *inputs: Any, optimize: Any = None, name: Any = None) -> Tensor:
     """More than two operands are paired greedily. `optimize` is a hint, and has no effect."""
     terms, result = _equation_parts(equation, len(inputs))
-    if len(set(labels := result.replace("...", ""))) < len(labels):
-        raise ValueError(f"The result of '{equation}' may have each label only once.")
     leader = first_tensor(inputs)
     dtype = convert(inputs[0] if leader is None else leader).dtype
     operands = [_with_rank(convert(x, hint=dtype), t) for x, t in zip(inputs, terms, strict=True)]
