@@ -10,7 +10,7 @@ import numpy as np
 from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
-from thalweg._core.sizes import Dims, merge
+from thalweg._core.sizes import UNKNOWN, Dims, merge, show
 from thalweg._core.tensor import Tensor
 
 
@@ -19,6 +19,14 @@ def checked_dims(tensor: Tensor, name: str, expected: Dims) -> Dims:
     if tensor._dims is None:
         return expected
     return merge(tensor._dims, expected, f"the shape of `{name}` and the expected one")
+
+
+def ranked_dims(tensor: Tensor, name: str, rank: int) -> Dims:
+    """What is known of the dimensions of an input, which has to have this many."""
+    if tensor.ndim not in (None, rank):
+        expected = f"needs {rank} dimensions" if rank else "must be a scalar"
+        raise invalid(f"`{name}` {expected}, but has shape {show(tensor._dims)}.")
+    return tensor._dims or (UNKNOWN,) * rank
 
 
 def with_rank(tensor: Tensor, rank: int) -> Tensor:

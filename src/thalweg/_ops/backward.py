@@ -4,33 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    FLOATS,
-    INDICES,
-    INEXACT,
-    REALS,
-    float32,
-    int64,
-)
+from thalweg._core.dtypes import FLOATS, INDICES, INEXACT, REALS, int64
 from thalweg._core.registry import Call, composite, raw
-from thalweg._core.sizes import (
-    UNKNOWN,
-    Dim,
-    axis_index,
-    exact,
-    merge,
-    product,
-)
-from thalweg._core.tensor import (
-    Tensor,
-    dims,
-)
-from thalweg._ops.arguments import as_stored, checked_dims
+from thalweg._core.sizes import Dim, axis_index, exact, merge, product
+from thalweg._core.tensor import Tensor, dims
+from thalweg._ops.arguments import as_stored
 from thalweg._ops.casting import cast
 from thalweg._ops.checks import require, require_in_range
-from thalweg._ops.creation import positions, zeros
-from thalweg._ops.elementwise import conjugate, dim_of, reshape_like
+from thalweg._ops.creation import positions
+from thalweg._ops.elementwise import conjugate, reshape_like
 from thalweg._ops.index_math import aligned, count_to, length, take
 
 
@@ -134,55 +116,3 @@ def _from_maxima(call: Call, g: Tensor) -> list[Tensor | None]:
         image_size = product(length(g, axis) for axis in (1, 2, 3))
         places += aligned(count_to(length(argmax)), argmax) * image_size
     return [None, take(raw.Reshape(g, [-1]), places)]
-
-
-def _batch_norm_gradients(
-    g: Tensor,
-    x: Tensor,
-    scale: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    *,
-    epsilon: float = 1e-4,
-    data_format: str = "NHWC",
-    is_training: bool = True,
-) -> list[Tensor]:
-    """`mean` and `variance` are those that the forward op used, and left in its reserve spaces."""
-    shape = checked_dims(x, "x", (UNKNOWN,) * len(data_format))
-    checked_dims(g, "y_backprop", shape)
-    channel_axis = data_format.index("C")
-    others = [axis for axis in range(len(shape)) if axis != channel_axis]
-
-    def per_channel(values: Tensor) -> Tensor:
-        checked_dims(values, "scale, or a reserve space", (shape[channel_axis],))
-        return raw.Reshape(
-            values, [dim_of(x, channel_axis), *[1] * (len(shape) - 1 - channel_axis)]
-        )
-
-    g, factor = cast(g, scale.dtype), per_channel(raw.Rsqrt(variance + epsilon))
-    normal = (cast(x, scale.dtype) - per_channel(mean)) * factor
-    for_scale, for_offset = raw.Sum(g * normal, others), raw.Sum(g, others)
-    if is_training:
-        count = cast(convert(product(dim_of(x, axis) for axis in others)), g.dtype)
-        g = g - per_channel(for_offset / count) - normal * per_channel(for_scale / count)
-    unused = zeros((0,), scale.dtype)
-    return [cast(g * factor * per_channel(scale), x.dtype), for_scale, for_offset, unused, unused]
-
-
-def _define_batch_norm_gradient(name: str, reserves: int) -> None:
-    statistics = ("scale", *(f"reserve_space_{number + 1}" for number in range(reserves)))
-
-    @composite(
-        name,
-        inputs=("y_backprop", "x", *statistics),
-        own=dict.fromkeys(statistics, (float32,)),
-        types=FLOATS,
-        returns=(None, *[float32] * 4),
-    )
-    def op(*inputs: Tensor, **attrs: Any) -> list[Tensor]:
-        return _batch_norm_gradients(*inputs[:5], **attrs)
-
-
-_define_batch_norm_gradient("FusedBatchNormGrad", 2)
-_define_batch_norm_gradient("FusedBatchNormGradV2", 2)
-_define_batch_norm_gradient("FusedBatchNormGradV3", 3)

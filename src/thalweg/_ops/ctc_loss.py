@@ -6,25 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core.dtypes import (
-    float32,
-    float64,
-    int32,
-    int64,
-)
+from thalweg._core.dtypes import float32, float64, int32, int64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, host, raw
-from thalweg._core.sizes import (
-    UNKNOWN,
-    Dims,
-    show,
-)
-from thalweg._core.tensor import (
-    Array,
-    EagerTensor,
-    Tensor,
-    dims,
-)
+from thalweg._core.sizes import UNKNOWN, Dims, show
+from thalweg._core.tensor import Array, EagerTensor, Tensor, dims
 from thalweg._ops.arguments import checked_dims
 
 _OWN = {"labels_indices": {int64}, "labels_values": {int32}, "sequence_length": {int32}}

@@ -113,3 +113,9 @@ def reshape_like(tensor: Tensor, like: Tensor) -> Tensor:
     if isinstance(target, tuple) and tensor._dims == target:
         return tensor
     return raw.Reshape(tensor, target)
+
+
+def filled_in(gradients: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The gradients of an op's results, with zeros for those that have none."""
+    pairs = zip(gradients, outputs, strict=True)
+    return [raw.ZerosLike(output) if g is None else g for g, output in pairs]

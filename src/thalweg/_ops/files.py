@@ -7,27 +7,21 @@ import os
 import numpy as np
 
 from thalweg._core.dtypes import string
-from thalweg._core.errors import invalid
 from thalweg._core.registry import host
-from thalweg._core.sizes import UNKNOWN, Dims, show
+from thalweg._core.sizes import UNKNOWN, Dims
 from thalweg._core.tensor import EagerTensor, Tensor, unwrap, wrap
 from thalweg._formats.files import accessing, matching_paths, replacing
-
-
-def scalar_shape(tensor: Tensor, name: str) -> Dims:
-    if tensor._dims:
-        raise invalid(f"`{name}` must be a scalar, but has shape {show(tensor._dims)}.")
-    return ()
+from thalweg._ops.arguments import ranked_dims
 
 
 @host("ReadFile", types={string}, stateful="reads")
 def read_file(filename: Tensor) -> Tensor:
-    scalar_shape(filename, "filename")
+    ranked_dims(filename, "filename", 0)
     with accessing(unwrap(filename)) as name, open(name, "rb") as file:
         return wrap(file.read(), string)
 
 
-read_file.shape(lambda filename: scalar_shape(filename, "filename"))
+read_file.shape(lambda filename: ranked_dims(filename, "filename", 0))
 
 
 @host("WriteFile", types={string}, returns=(), stateful="writes")
@@ -41,7 +35,7 @@ def write_file(filename: Tensor, contents: Tensor) -> None:
 
 @write_file.shape
 def _write_file_shape(filename: Tensor, contents: Tensor) -> Dims:
-    return scalar_shape(filename, "filename") + scalar_shape(contents, "contents")
+    return ranked_dims(filename, "filename", 0) + ranked_dims(contents, "contents", 0)
 
 
 @host("MatchingFiles", types={string}, stateful="reads")

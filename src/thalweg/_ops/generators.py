@@ -6,26 +6,14 @@ from typing import Any
 
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    INDICES,
-    REALS,
-    DType,
-    int64,
-    uint64,
-)
+from thalweg._core.dtypes import INDICES, REALS, DType, int64, uint64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import composite, raw
-from thalweg._core.sizes import (
-    Dim,
-    Dims,
-    product,
-)
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.sizes import Dim, Dims, product
+from thalweg._core.tensor import Tensor
 from thalweg._ops.arguments import checked_dims
 from thalweg._ops.casting import cast
-from thalweg._ops.random import BLOCKS_PER_NUMBER, PHILOX, check_algorithm
+from thalweg._ops.random import BLOCKS_PER_NUMBER, PHILOX, advanced, check_algorithm
 from thalweg._ops.seeded import Stream, seed_from
 from thalweg._ops.shape import as_shape
 from thalweg._ops.state import assign, value_of
@@ -45,9 +33,9 @@ def read_and_skip(resource: Tensor, alg: Dim, delta: Tensor) -> Tensor:
     if before.dtype is not int64:
         raise invalid(f"a generator's state must be int64, but is {before.dtype.name}.")
     checked_dims(before, "resource", (3,))
-    low, high, key = raw.Unpack(cast(before, uint64), num=3)
-    moved = low + cast(delta, uint64) * BLOCKS_PER_NUMBER
-    assign(resource, cast(raw.Pack([moved, high + cast(moved < low, uint64), key]), int64))
+    words = cast(before, uint64)
+    counter = advanced(words[:2], cast(delta, uint64) * BLOCKS_PER_NUMBER)
+    assign(resource, cast(raw.ConcatV2([counter, words[2:]], 0), int64))
     return before
 
 

@@ -17,6 +17,7 @@ from thalweg._core.registry import Call, host, raw
 from thalweg._core.sizes import UNKNOWN, Dims, merge, show
 from thalweg._core.tensor import EagerTensor, Spec, Tensor, dims, spec_of, unwrap, wrap
 from thalweg._ops.creation import zeros
+from thalweg._ops.elementwise import filled_in
 from thalweg._ops.state import content
 
 _LIST: dict[str, Any] = {"input_handle": {variant}, "index": INDICES, "size": INDICES}
@@ -187,8 +188,7 @@ pop.shape(lambda input_handle: [spec_of(input_handle), content(input_handle)])
 
 @pop.gradient
 def _pop_gradient(call: Call, *gradients: Tensor | None) -> list[Tensor]:
-    pairs = zip(gradients, call.outputs, strict=True)
-    return [push(*[raw.ZerosLike(output) if g is None else g for g, output in pairs])]
+    return [push(*filled_in(gradients, call.outputs))]
 
 
 @host("TensorListFromTensor", returns=variant)

@@ -15,7 +15,7 @@ from thalweg._core.sizes import UNKNOWN, Dim, Dims, merge, product
 from thalweg._core.tensor import EagerTensor, Spec, Tensor, constant_value, dims, rank
 from thalweg._ops.checks import require_in_range
 from thalweg._ops.creation import zeros
-from thalweg._ops.elementwise import reshape_like
+from thalweg._ops.elementwise import filled_in, reshape_like
 from thalweg._ops.gather_scatter import scatter
 from thalweg._ops.index_math import length_to_hold
 
@@ -45,8 +45,7 @@ def _partition_gradient(call: Call, *gradients: Tensor | None) -> list[Tensor]:
     data, partitions = call.inputs
     numbers = reshape_like(raw.Range(0, raw.Size(partitions), 1), partitions)
     origins = partition(numbers, partitions, **call.attrs)
-    pairs = zip(gradients, call.outputs, strict=True)
-    parts = [raw.ZerosLike(output) if g is None else g for g, output in pairs]
+    parts = filled_in(gradients, call.outputs)
     return [reshape_like(stitch([*origins, *parts]), data)]
 
 

@@ -10,27 +10,11 @@ from typing import Any
 import numpy as np
 
 from thalweg._core.context import entered, state
-from thalweg._core.dtypes import (
-    INDICES,
-    DType,
-    int64,
-    variant,
-)
+from thalweg._core.dtypes import INDICES, DType, int64, variant
 from thalweg._core.errors import NotBuiltError, invalid
 from thalweg._core.registry import Op, host, raw
-from thalweg._core.sizes import (
-    UNKNOWN,
-    Dims,
-    product,
-    show,
-)
-from thalweg._core.tensor import (
-    Array,
-    EagerTensor,
-    Spec,
-    Tensor,
-    dims,
-)
+from thalweg._core.sizes import UNKNOWN, Dims, product, show
+from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, dims
 from thalweg._ops.creation import zeros
 from thalweg._ops.text.elements import checked_splits
 

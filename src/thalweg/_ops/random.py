@@ -25,7 +25,6 @@ from thalweg._ops.slicing import part
 PHILOX = 1
 # TensorFlow's graphs ask for this, which means Philox outside of XLA.
 _AUTO_SELECT = 3
-_AUTO_SELECT = 3
 # A call reserves this many blocks of the stream for each number that it draws.
 BLOCKS_PER_NUMBER = 256
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -211,7 +210,8 @@ def truncated(shape: Dims, key: Tensor, counter: Tensor, alg: Dim, *, dtype: DTy
 truncated.shape(lambda shape, key, counter, alg, dtype: as_shape(shape))
 
 
-def _advanced(counter: Tensor, blocks: Tensor) -> Tensor:
+def advanced(counter: Tensor, blocks: Tensor) -> Tensor:
+    """The counter so many blocks later."""
     low, high = raw.Unpack(counter, num=2)
     moved = low + cast(blocks, uint64)
     return raw.Pack([moved, high + cast(moved < low, uint64)])
@@ -228,7 +228,7 @@ def _truncated_by_ops(
     runs, stride = ceil_divide(count, width), width * _WORDS_PER_TRUNCATED // 4
 
     def draw(attempt: Tensor, samples: Tensor, filled: Tensor) -> list[Tensor]:
-        words = random_bits(key, _advanced(counter, attempt), blocks=runs, stride=stride)
+        words = random_bits(key, advanced(counter, attempt), blocks=runs, stride=stride)
         bits = _joined(raw.Reshape(words, [runs * 4]), runs * width, working.size)
         drawn = raw.Reshape(_as_normal(_as_uniform(bits, working)), (runs, width, 1))
         for candidate in raw.Unpack(drawn, num=width, axis=1):

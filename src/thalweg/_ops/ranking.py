@@ -5,18 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from thalweg._core.convert import convert
-from thalweg._core.dtypes import (
-    REALS,
-    int32,
-)
+from thalweg._core.dtypes import REALS, int32
 from thalweg._core.errors import invalid, refuse
 from thalweg._core.registry import composite, known, raw
-from thalweg._core.sizes import (
-    axis_index,
-)
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.sizes import axis_index
+from thalweg._core.tensor import Tensor
 from thalweg._ops.elementwise import dim_of
 
 

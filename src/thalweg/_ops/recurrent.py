@@ -16,9 +16,10 @@ from thalweg._core.dtypes import FLOATS, int8, int32
 from thalweg._core.errors import NotBuiltError, invalid, refuse
 from thalweg._core.graph import Graph
 from thalweg._core.registry import Op, composite, raw
-from thalweg._core.sizes import UNKNOWN, Dims, differ, exact, merge, show
+from thalweg._core.sizes import UNKNOWN, Dims, differ, exact, merge
 from thalweg._core.tensor import Spec, Tensor, spec_of
 from thalweg._ops import control, lists
+from thalweg._ops.arguments import ranked_dims, require_choice
 from thalweg._ops.creation import zeros
 from thalweg._ops.elementwise import dim_of, shape_of
 
@@ -158,18 +159,6 @@ def _traced(network: _Network, specs: tuple[Spec, ...], vendor: tuple[bool, ...]
         return Graph.trace("CudnnRNNV3", partial(_run_network, network), specs)
 
 
-def _choice(name: str, value: str, choices: dict[str, Any]) -> Any:
-    if value not in choices:
-        raise invalid(f"`{name}` must be one of {', '.join(choices)}, but is {value!r}.")
-    return choices[value]
-
-
-def _of_rank(name: str, tensor: Tensor, rank: int) -> Dims:
-    if tensor.ndim not in (None, rank):
-        raise invalid(f"`{name}` needs {rank} dimensions, but has shape {show(tensor._dims)}.")
-    return tensor._dims or (UNKNOWN,) * rank
-
-
 def _checked(inputs: Sequence[Tensor], attrs: dict[str, Any]) -> tuple[_Network, list[Dims | None]]:
     """The network, and all that is known of each input's shape."""
     refuse(
@@ -178,15 +167,16 @@ def _checked(inputs: Sequence[Tensor], attrs: dict[str, Any]) -> tuple[_Network,
         num_proj=bool(attrs["num_proj"]),
         input_mode=attrs["input_mode"] != "linear_input",
     )
-    mode: _Mode = _choice("rnn_mode", attrs["rnn_mode"], _MODES)
-    directions: int = _choice("direction", attrs["direction"], _DIRECTIONS)
+    require_choice("rnn_mode", attrs["rnn_mode"], _MODES)
+    require_choice("direction", attrs["direction"], _DIRECTIONS)
+    mode, directions = _MODES[attrs["rnn_mode"]], _DIRECTIONS[attrs["direction"]]
     x, h, c, params, lengths = inputs
-    x_dims, h_dims = list(_of_rank("input", x, 3)), list(_of_rank("input_h", h, 3))
+    x_dims, h_dims = list(ranked_dims(x, "input", 3)), list(ranked_dims(h, "input_h", 3))
     if mode.states == 2:
-        h_dims[:] = merge(h_dims, _of_rank("input_c", c, 3), "the shapes of the two states")
+        h_dims[:] = merge(h_dims, ranked_dims(c, "input_c", 3), "the shapes of the two states")
     at = int(attrs["time_major"])
     batch = merge([x_dims[at]], [h_dims[at]], "the batch sizes of `input` and `input_h`")
-    batch = merge(batch, _of_rank("sequence_lengths", lengths, 1), "the batch and its lengths")
+    batch = merge(batch, ranked_dims(lengths, "sequence_lengths", 1), "the batch and its lengths")
     x_dims[at] = h_dims[at] = batch[0]
     cells = h_dims[1 - at]
     if cells is UNKNOWN:
@@ -194,7 +184,7 @@ def _checked(inputs: Sequence[Tensor], attrs: dict[str, Any]) -> tuple[_Network,
     network = _Network(mode, directions, bool(at), exact(cells))
     if not network.cells or network.cells % directions:
         raise invalid(f"`input_h` needs {directions} states for each layer, but has {cells}.")
-    (size,) = _of_rank("params", params, 1)
+    (size,) = ranked_dims(params, "params", 1)
     needed = sum(a * b for a, b in network.weight_shapes(x_dims[2], h_dims[2]))
     if differ(size, needed):
         raise invalid(f"`params` must have {needed} elements, but has {size}.")

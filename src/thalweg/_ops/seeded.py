@@ -20,13 +20,8 @@ from thalweg._core.dtypes import (
     uint64,
 )
 from thalweg._core.registry import composite, raw
-from thalweg._core.sizes import (
-    Dims,
-    ceil_divide,
-)
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.sizes import Dims, ceil_divide
+from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.random import PHILOX, key_and_counter, uniform, uniform_bits

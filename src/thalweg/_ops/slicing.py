@@ -28,7 +28,7 @@ from thalweg._core.tensor import Array, Tensor, dims, rank
 from thalweg._ops.casting import cast
 from thalweg._ops.checks import in_range, require
 from thalweg._ops.creation import zero, zeros
-from thalweg._ops.elementwise import shape_of, unbroadcast
+from thalweg._ops.elementwise import filled_in, shape_of, unbroadcast
 
 
 @primitive("_Slice", on_sizes=True)
@@ -292,11 +292,6 @@ def unpack(value: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
     return [raw.Squeeze(part(value, at, index, 1), squeeze_dims=(at,)) for index in range(num)]
 
 
-def _filled(call: Call, gradients: tuple[Tensor | None, ...]) -> list[Tensor]:
-    pairs = zip(gradients, call.outputs, strict=True)
-    return [raw.ZerosLike(output) if g is None else g for g, output in pairs]
-
-
-split_sizes.gradient(lambda call, *gs: [raw.ConcatV2(_filled(call, gs), call.inputs[2])])
-split.gradient(lambda call, *gs: [None, raw.ConcatV2(_filled(call, gs), call.inputs[0])])
-unpack.gradient(lambda call, *gs: [raw.Pack(_filled(call, gs), axis=call.attrs["axis"])])
+split_sizes.gradient(lambda call, *gs: [raw.ConcatV2(filled_in(gs, call.outputs), call.inputs[2])])
+split.gradient(lambda call, *gs: [None, raw.ConcatV2(filled_in(gs, call.outputs), call.inputs[0])])
+unpack.gradient(lambda call, *gs: [raw.Pack(filled_in(gs, call.outputs), axis=call.attrs["axis"])])

@@ -7,24 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core.dtypes import (
-    float32,
-    float64,
-)
+from thalweg._core.dtypes import float32, float64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import composite, raw
-from thalweg._core.sizes import (
-    UNKNOWN,
-    Dim,
-    Dims,
-    exact,
-    larger,
-    same,
-)
-from thalweg._core.tensor import (
-    Array,
-    Tensor,
-)
+from thalweg._core.sizes import UNKNOWN, Dim, Dims, exact, larger, same
+from thalweg._core.tensor import Array, Tensor
 from thalweg._ops.arguments import checked_dims
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import zeros

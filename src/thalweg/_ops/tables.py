@@ -15,7 +15,7 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.sizes import Dims, product, show
 from thalweg._core.tensor import Array, EagerTensor, Spec, Tensor, dims, unwrap, wrap
 from thalweg._ops.text.elements import STRINGS, encoded, excerpt, scalar, tensor_of
-from thalweg._ops.text.hashing import _murmur_hash
+from thalweg._ops.text.hashing import murmur_hash
 from thalweg._ops.text.lines import place, read_lines
 from thalweg._ops.text.numbers import parser
 
@@ -94,7 +94,7 @@ class Table:
 
 def _bucket_hash(key: Any) -> int:
     if not isinstance(key, tuple):
-        return _murmur_hash(key) if isinstance(key, bytes) else key % 2**64
+        return murmur_hash(key) if isinstance(key, bytes) else key % 2**64
     if len(key) == 1:
         return _bucket_hash(key[0])
     state = 0

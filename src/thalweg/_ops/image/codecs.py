@@ -12,8 +12,7 @@ from thalweg._core.errors import NotBuiltError, NotStatic, invalid
 from thalweg._core.registry import host, known
 from thalweg._core.sizes import UNKNOWN, Dims, same, show
 from thalweg._core.tensor import Array, EagerTensor, Tensor, dims, rank, unwrap, wrap
-from thalweg._ops.arguments import checked_dims, require_choice
-from thalweg._ops.files import scalar_shape
+from thalweg._ops.arguments import checked_dims, ranked_dims, require_choice
 from thalweg._ops.image import formats
 
 _DENSITY_UNITS = {"in": 1, "cm": 2}
@@ -22,7 +21,7 @@ _UNIT_OFFSET = 13
 
 
 def _data(contents: Tensor) -> bytes:
-    scalar_shape(contents, "contents")
+    ranked_dims(contents, "contents", 0)
     return unwrap(contents)
 
 
@@ -44,7 +43,7 @@ def _still(data: bytes, channels: int, **options: Any) -> Array:
 
 
 def _still_shape(contents: Tensor, *, channels: int = 0, **_: Any) -> Dims:
-    return (*scalar_shape(contents, "contents"), UNKNOWN, UNKNOWN, channels or UNKNOWN)
+    return (*ranked_dims(contents, "contents", 0), UNKNOWN, UNKNOWN, channels or UNKNOWN)
 
 
 @host("DecodeImage", types={string}, returns="dtype")
@@ -141,7 +140,7 @@ def extract_jpeg_shape(contents: Tensor, *, output_type: DType = int32) -> Tenso
         return convert([image.height, image.width, len(image.getbands())], output_type)
 
 
-extract_jpeg_shape.shape(lambda contents, output_type: (*scalar_shape(contents, "contents"), 3))
+extract_jpeg_shape.shape(lambda contents, output_type: (*ranked_dims(contents, "contents", 0), 3))
 
 
 def _check_pixels(image: Tensor, channel_counts: tuple[int, ...]) -> None:

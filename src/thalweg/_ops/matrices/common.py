@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -82,8 +81,3 @@ def without_imaginary(x: Tensor) -> Tensor:
 def lower_half(x: Tensor) -> Tensor:
     """The lower triangle, with half of the diagonal."""
     return raw.MatrixSetDiagV3(raw.MatrixBandPart(x, -1, 0), 0.5 * diagonal_of(x), 0)
-
-
-def filled_in(gradients: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[Tensor]:
-    pairs = zip(gradients, outputs, strict=True)
-    return [raw.ZerosLike(output) if g is None else g for g, output in pairs]

@@ -11,18 +11,7 @@ from typing import Any
 from thalweg._core.dtypes import INDICES, int64
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, composite, raw
-from thalweg._core.sizes import (
-    Dim,
-    Dims,
-    exact,
-    larger,
-    less,
-    merge,
-    product,
-    same,
-    show,
-    smaller,
-)
+from thalweg._core.sizes import Dim, Dims, exact, larger, less, merge, product, same, show, smaller
 from thalweg._core.tensor import Tensor, dims, rank
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import positions, zero

@@ -13,11 +13,10 @@ from thalweg._core.sizes import UNKNOWN, Dim, Dims, less, product, smaller
 from thalweg._core.tensor import Array, Tensor, dims
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.checks import require
-from thalweg._ops.elementwise import dim_of
+from thalweg._ops.elementwise import dim_of, filled_in
 from thalweg._ops.matrices.common import (
     adjoint_of,
     diagonal_of,
-    filled_in,
     in_double,
     lower_half,
     matrix_dims,

@@ -6,20 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from thalweg._core.dtypes import (
-    INEXACT,
-    float64,
-)
+from thalweg._core.dtypes import INEXACT, float64
 from thalweg._core.registry import composite, raw
-from thalweg._core.sizes import (
-    UNKNOWN,
-    Dims,
-    exact,
-)
-from thalweg._core.tensor import (
-    Tensor,
-    dims,
-)
+from thalweg._core.sizes import UNKNOWN, Dims, exact
+from thalweg._core.tensor import Tensor, dims
 from thalweg._ops.arguments import checked_dims
 from thalweg._ops.casting import cast
 from thalweg._ops.matrices.common import diagonal_matrix, matrix_dims, times

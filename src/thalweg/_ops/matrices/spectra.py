@@ -16,14 +16,13 @@ from thalweg._ops.casting import cast, widen
 from thalweg._ops.checks import require
 from thalweg._ops.complex_numbers import complex_type
 from thalweg._ops.creation import zeros
-from thalweg._ops.elementwise import conjugate, dim_of
+from thalweg._ops.elementwise import conjugate, dim_of, filled_in
 from thalweg._ops.logic import where
 from thalweg._ops.matrices.common import (
     adjoint_array,
     adjoint_of,
     diagonal_matrix,
     diagonal_of,
-    filled_in,
     in_double,
     lower_half,
     matrix_dims,

@@ -9,17 +9,11 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate
 
-from thalweg._core.dtypes import (
-    int64,
-)
+from thalweg._core.dtypes import int64
 from thalweg._core.registry import raw
-from thalweg._core.tensor import (
-    Tensor,
-)
+from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
-from thalweg._ops.index_math import (
-    ensure,
-)
+from thalweg._ops.index_math import ensure
 
 
 def joined(

@@ -16,9 +16,9 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Array, EagerTensor, Tensor
+from thalweg._ops.arguments import ranked_dims
 from thalweg._ops.text.elements import (
     STRINGS,
-    check_rank,
     checked_splits,
     left_aligned,
     rows_and_places,
@@ -44,7 +44,7 @@ class _Cross(NamedTuple):
 
 
 def _dense_column(tensor: EagerTensor) -> _Column:
-    check_rank(tensor, "inputs", 2)
+    ranked_dims(tensor, "inputs", 2)
     rows, width = tensor._value.shape
     return _Column(tensor._value.reshape(-1), np.full(rows, width))
 
@@ -60,7 +60,7 @@ def _sparse_column(indices: EagerTensor, values: EagerTensor, shape: EagerTensor
 
 
 def _ragged_column(values: EagerTensor, splits: EagerTensor) -> _Column:
-    check_rank(values, "ragged_values", 1)
+    ranked_dims(values, "ragged_values", 1)
     return _Column(values._value, np.diff(checked_splits(splits, len(values._value))))
 
 

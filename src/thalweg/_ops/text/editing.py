@@ -15,14 +15,7 @@ from thalweg._core.registry import host
 from thalweg._core.sizes import Dims, broadcast, merge
 from thalweg._core.tensor import EagerTensor, Tensor, dims
 from thalweg._ops.arguments import require_choice
-from thalweg._ops.text.elements import (
-    STRINGS,
-    each_element,
-    encoded,
-    mapped,
-    scalar,
-    tensor_of,
-)
+from thalweg._ops.text.elements import STRINGS, each_element, encoded, mapped, scalar, tensor_of
 
 _UNITS = ("BYTE", "UTF8_CHAR")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

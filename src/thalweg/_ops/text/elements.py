@@ -11,8 +11,9 @@ import numpy as np
 from thalweg._core.dtypes import DType, int64, string
 from thalweg._core.errors import invalid
 from thalweg._core.registry import Op, Rule, host
-from thalweg._core.sizes import Dims, show
+from thalweg._core.sizes import Dims
 from thalweg._core.tensor import Array, EagerTensor, Tensor, dims
+from thalweg._ops.arguments import ranked_dims
 
 STRINGS = frozenset({string})
 
@@ -77,13 +78,8 @@ def left_aligned(lengths: Array, values: Tensor) -> tuple[Tensor, Tensor, Tensor
     return EagerTensor(indices, int64), values, shape
 
 
-def check_rank(tensor: Tensor, name: str, rank: int) -> None:
-    if tensor._dims is not None and len(tensor._dims) != rank:
-        raise invalid(f"`{name}` must have rank {rank}, but has shape {show(tensor._dims)}.")
-
-
 def scalar(tensor: Tensor, name: str) -> Any:
-    check_rank(tensor, name, 0)
+    ranked_dims(tensor, name, 0)
     return elements(tensor)[0]
 
 

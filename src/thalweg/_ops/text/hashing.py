@@ -20,7 +20,7 @@ DEFAULT_KEY = 0xDECAFCAFFE
 _MULTIPLIER = 0xC6A4A7935BD1E995
 
 
-def _murmur_hash(text: bytes) -> int:
+def murmur_hash(text: bytes) -> int:
     """MurmurHash64A."""
     whole = len(text) // 8 * 8
     state = DEFAULT_KEY ^ (len(text) * _MULTIPLIER & MASK)
@@ -53,7 +53,7 @@ def _buckets(hash_of: Callable[[bytes], int], input: Tensor, num_buckets: int) -
 
 @each_element("StringToHashBucket", returns=int64)
 def to_hash_bucket(string_tensor: Tensor, *, num_buckets: int) -> Tensor:
-    return _buckets(_murmur_hash, string_tensor, num_buckets)
+    return _buckets(murmur_hash, string_tensor, num_buckets)
 
 
 @each_element("StringToHashBucketFast", returns=int64)

@@ -15,9 +15,9 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import host
 from thalweg._core.sizes import UNKNOWN, Dims, axis_index, less, merge, product
 from thalweg._core.tensor import EagerTensor, Spec, Tensor, dims, rank
+from thalweg._ops.arguments import ranked_dims
 from thalweg._ops.text.elements import (
     STRINGS,
-    check_rank,
     elements,
     encoded,
     left_aligned,
@@ -106,7 +106,7 @@ def _tokens(rows: list[list[bytes]]) -> tuple[Tensor, Tensor, Tensor]:
 @host("StringSplitV2", types=STRINGS, returns=(int64, string, int64))
 def string_split_v2(input: Tensor, sep: Tensor, *, maxsplit: int = -1) -> Any:
     """An empty separator stands for any run of whitespace."""
-    check_rank(input, "input", 1)
+    ranked_dims(input, "input", 1)
     separator = scalar(sep, "sep") or None
     return _tokens([x.split(separator, maxsplit) if maxsplit else [x] for x in elements(input)])
 
@@ -114,7 +114,7 @@ def string_split_v2(input: Tensor, sep: Tensor, *, maxsplit: int = -1) -> Any:
 @host("StringSplit", types=STRINGS, returns=(int64, string, int64))
 def string_split(input: Tensor, delimiter: Tensor, *, skip_empty: bool = True) -> Any:
     """Splits at each byte of the delimiter, or into single bytes if it is empty."""
-    check_rank(input, "input", 1)
+    ranked_dims(input, "input", 1)
     marks = re.escape(scalar(delimiter, "delimiter"))
     if marks and not skip_empty:
         return _tokens([re.split(b"[%b]" % marks, x) if x else [] for x in elements(input)])
