@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, random
+from helpers import assert_close, random, with_unknown_sizes
 
 import thalweg as tf
 
@@ -79,3 +79,40 @@ def test_empty_matrices_keep_their_shape(shape):
     results = [la.inv(empty), la.cholesky(empty), *la.qr(empty), la.lu(empty).lu, la.expm(empty)]
     assert [result.shape for result in results] == [shape] * 6
     assert_close(la.det(empty), np.ones(shape[:-2], "float32"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_the_square_root_of_a_singular_matrix(dtype):
+    for size in range(2, 12):
+        for seed in range(12):
+            factor = np.round(2 * random(size, 1 + seed % (size - 1), dtype="float64", seed=seed))
+            left, values, _ = np.linalg.svd(factor, full_matrices=False)
+            root = la.sqrtm((factor @ factor.T).astype(dtype))
+            np.testing.assert_allclose(root, left * values @ left.T, atol=1e-5)
+    np.testing.assert_allclose(la.sqrtm(np.full((8, 8), 3, dtype)), (3 / 8) ** 0.5, atol=1e-6)
+    assert not np.isfinite(la.sqrtm(np.array([[0, 1], [0, 0]], dtype))).all()
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("shape", [(4, 2), (2, 4)])
+def test_the_raw_least_squares_gradient_with_unknown_sizes(shape, fast, tier):
+    def slopes(matrix, rhs):
+        with tf.GradientTape() as tape:
+            tape.watch([matrix, rhs])
+            x = tf.raw_ops.MatrixSolveLs(matrix=matrix, rhs=rhs, l2_regularizer=0.25, fast=fast)
+            loss = tf.reduce_sum(x * x)
+        return tape.gradient(loss, [matrix, rhs])
+
+    given = [tf.constant(random(2, *sizes, dtype="float64")) for sizes in (shape, (shape[0], 3))]
+    assert_close(with_unknown_sizes(slopes, *given)(*given), slopes(*given))
+
+
+def test_the_determinant_of_a_matrix_with_nan_is_nan():
+    matrices = np.float32([[[np.nan, 1], [1, 1]], [[2, 0], [0, 1]]])
+    assert_close(la.det(matrices), np.float32([np.nan, 2]))
+    assert_close([*la.slogdet(matrices)], [*np.float32([[np.nan, 1], [np.nan, np.log(2)]])])
+
+
+def test_an_empty_diagonal_beside_the_main_one():
+    for k in (-1, 1):
+        assert_close(la.diag(tf.zeros([0]), k=k), np.zeros((1, 1), "float32"))

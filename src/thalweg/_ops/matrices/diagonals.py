@@ -35,12 +35,13 @@ def _limits(k: Any) -> tuple[int, int]:
 class _Band:
     """Some of the diagonals of a matrix of a given size."""
 
-    def __init__(self, k: Any, rows: Dim, columns: Dim, align: str) -> None:
+    def __init__(self, k: Any, rows: Dim, columns: Dim, align: str, *, least: int = 1) -> None:
+        """Every diagonal but the main one must have `least` elements."""
         if align not in _ALIGNMENTS:
             raise invalid(f"`align` must be one of {', '.join(_ALIGNMENTS)}, but is {align!r}.")
         self.low, self.high = _limits(k)
         for limit in (self.low, self.high):
-            if limit and (less(rows, 1 - limit) or less(columns, limit + 1)):
+            if limit and (less(rows, least - limit) or less(columns, limit + least)):
                 raise invalid(f"a matrix of shape {show((rows, columns))} has no diagonal {limit}.")
         self.rows, self.columns, self.align = rows, columns, align
         self.count = self.high - self.low + 1
@@ -125,7 +126,7 @@ def diag(
     if not rank(diagonal):
         raise invalid("the diagonal must have at least one axis, but is a scalar.")
     rows, columns = _matrix_size(dims(diagonal)[-1], k, num_rows, num_cols)
-    band = _Band(k, rows, columns, align)
+    band = _Band(k, rows, columns, align, least=0 if same(dims(diagonal)[-1], 0) else 1)
     given = dims(diagonal)[-len(band.packed_dims) :]
     merge(given, band.packed_dims, "the diagonals' shape and the one that k and the size imply")
     return band.unpack(diagonal, _scalar(padding_value))

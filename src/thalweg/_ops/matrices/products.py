@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from thalweg._core.convert import convert
 from thalweg._core.dtypes import INEXACT, float64
 from thalweg._core.registry import composite, raw
-from thalweg._core.sizes import UNKNOWN, Dims, exact
-from thalweg._core.tensor import Tensor, dims
+from thalweg._core.sizes import UNKNOWN, Dims, less
+from thalweg._core.tensor import Tensor
 from thalweg._ops.arguments import checked_dims
 from thalweg._ops.casting import cast
+from thalweg._ops.elementwise import dim_of
 from thalweg._ops.matrices.common import diagonal_matrix, matrix_dims, times
 
 
@@ -32,10 +34,30 @@ def tridiagonal_product(
 
 def _by_singular_values(matrix: Tensor, rhs: Tensor) -> Tensor:
     values, left, right = raw.Svd(matrix)
-    sizes, (_, rows, columns) = abs(values), matrix_dims(matrix)
-    noise = min(exact(rows), exact(columns)) * float(np.finfo(sizes.dtype._numpy).eps)
+    sizes, count = abs(values), convert(dim_of(values, -1))
+    noise = cast(count, sizes.dtype) * float(np.finfo(sizes.dtype._numpy).eps)
     kept = raw.SelectV2(sizes > noise * sizes[..., :1], values, 0)
     return times(raw.DivNoNan(right, kept[..., None, :]), times(left, rhs, adj_x=True))
+
+
+def _by_normal_equations(matrix: Tensor, rhs: Tensor, ridge: Tensor, *, is_tall: bool) -> Tensor:
+    gram = times(matrix, matrix, adj_x=is_tall, adj_y=not is_tall)
+    factor = raw.Cholesky(gram + diagonal_matrix(raw.Fill([dim_of(gram, -1)], ridge)))
+    half = raw.MatrixTriangularSolve(factor, times(matrix, rhs, adj_x=True) if is_tall else rhs)
+    solution = raw.MatrixTriangularSolve(factor, half, adjoint=True)
+    return solution if is_tall else times(matrix, solution, adj_x=True)
+
+
+def _tall_or_wide(matrix: Tensor, rhs: Tensor, ridge: Tensor) -> Tensor:
+    """For unknown sizes: both systems are solved, and the one that does not apply is empty."""
+    rows, columns = dim_of(matrix, -2), dim_of(matrix, -1)
+    tall_columns = raw.SelectV2(rows >= columns, columns, 0)
+    wide_rows = raw.SelectV2(rows >= columns, 0, rows)
+    tall = _by_normal_equations(matrix[..., :tall_columns], rhs, ridge, is_tall=True)
+    wide = _by_normal_equations(
+        matrix[..., :wide_rows, tall_columns:], rhs[..., :wide_rows, :], ridge, is_tall=False
+    )
+    return raw.ConcatV2([tall, wide], -2)
 
 
 @composite("MatrixSolveLs", types=INEXACT, own={"l2_regularizer": {float64}})
@@ -47,13 +69,10 @@ def least_squares(
     if not fast:
         return _by_singular_values(matrix, rhs)
     _, rows, columns = matrix_dims(matrix)
-    is_tall = exact(rows) >= exact(columns)
-    gram = times(matrix, matrix, adj_x=is_tall, adj_y=not is_tall)
-    ridge = diagonal_matrix(raw.Fill(dims(gram)[-1:], cast(l2_regularizer, gram.dtype)))
-    factor = raw.Cholesky(gram + ridge)
-    half = raw.MatrixTriangularSolve(factor, times(matrix, rhs, adj_x=True) if is_tall else rhs)
-    solution = raw.MatrixTriangularSolve(factor, half, adjoint=True)
-    return solution if is_tall else times(matrix, solution, adj_x=True)
+    ridge = cast(l2_regularizer, matrix.dtype)
+    if rows is UNKNOWN or columns is UNKNOWN:
+        return _tall_or_wide(matrix, rhs, ridge)
+    return _by_normal_equations(matrix, rhs, ridge, is_tall=not less(rows, columns))
 
 
 @least_squares.shape

@@ -26,16 +26,19 @@ _EPSILON = np.finfo(np.float64).eps
 _NEAR_IDENTITY, _NODES = 0.25, 8
 
 
+def _noise(matrix: Array) -> float:
+    """How far rounding may have moved an element of the matrix's Schur form."""
+    return 8 * len(matrix) * _EPSILON * np.abs(matrix).max(initial=0)
+
+
 def _schur(matrix: Array) -> tuple[Array, Array]:
     """A unitary basis, and the triangle that the matrix is in that basis.
 
     NumPy has no Schur form, but orthonormalised eigenvectors give one. Where they are nearly
     dependent only the first columns come out triangular, and the rest is done again.
     """
-    size = len(matrix)
-    basis, triangle = np.eye(size, dtype=complex), matrix.astype(complex)
-    negligible = 8 * size * _EPSILON * np.abs(matrix).max(initial=0)
-    done = 0
+    basis, triangle = np.eye(len(matrix), dtype=complex), matrix.astype(complex)
+    negligible, done = _noise(matrix), 0
     while (unfinished := (np.abs(np.tril(triangle, -1)) > negligible).any(0)[done:]).any():
         done += int(unfinished.argmax())
         turn = np.linalg.qr(np.linalg.eig(triangle[done:, done:]).eigenvectors).Q
@@ -46,7 +49,7 @@ def _schur(matrix: Array) -> tuple[Array, Array]:
     return basis, np.triu(triangle)
 
 
-def _triangle_root(triangle: Array) -> Array:
+def _triangle_root(triangle: Array, noise: float = 0) -> Array:
     """Björck and Hammarling's recurrence, one diagonal at a time."""
     root = np.diag(np.sqrt(np.diag(triangle)))
     for distance in range(1, len(root)):
@@ -54,7 +57,10 @@ def _triangle_root(triangle: Array) -> Array:
         columns, between = rows + distance, rows[:, None] + np.arange(1, distance)
         known = (root[rows[:, None], between] * root[between, columns[:, None]]).sum(1)
         rest = triangle[rows, columns] - known
-        root[rows, columns] = np.where(rest, rest / (root[rows, rows] + root[columns, columns]), 0)
+        entries = rest / (root[rows, rows] + root[columns, columns])
+        # Between two zero eigenvalues, dividing would make a rounding error any size at all.
+        is_noise = (np.abs(rest) <= noise) & ~(np.abs(entries) <= np.sqrt(noise))
+        root[rows, columns] = np.where(is_noise, 0, entries)
     return root
 
 
@@ -85,12 +91,12 @@ def _applied(function: Callable[[Array], Array], input: Tensor) -> Array:
 @host("MatrixSquareRoot", types=INEXACT)
 def square_root(input: Tensor) -> Tensor:
     """A real matrix whose principal root is not real gives NaN."""
-    roots = _applied(_triangle_root, input)
+    roots = _applied(lambda triangle: _triangle_root(triangle, _noise(triangle)), input)
     if input.dtype.is_complex:
         return rounded(roots, input.dtype)
     # Rounding can leave a zero eigenvalue slightly negative, and its root slightly imaginary.
-    slack = np.sqrt(roots.shape[-1] * np.finfo(f"f{input.dtype.size}").eps)
-    real, imaginary = (np.abs(x).max((-2, -1), initial=0) for x in (roots.real, roots.imag))
+    slack = np.sqrt(roots.shape[-1] * (np.finfo(f"f{input.dtype.size}").eps + 32 * _EPSILON))
+    real, imaginary = (np.hypot.reduce(x, (-2, -1), initial=0) for x in (roots.real, roots.imag))
     roots[imaginary > slack * real] = np.nan
     return rounded(roots.real, input.dtype)
 

@@ -158,18 +158,22 @@ def _triangular_solve_gradient(call: Call, g: Tensor) -> list[Any]:
     ]
 
 
+def _determinant_parts(function: Callable[[Array], Any], input: Tensor) -> Array:
+    square_dims(input)
+    matrices = in_double(input)
+    with np.errstate(all="ignore"):
+        # Some builds of LAPACK take a NaN for a zero pivot.
+        return np.where(np.isnan(matrices).any((-2, -1)), np.nan, function(matrices))
+
+
 @host("MatrixDeterminant", types=INEXACT)
 def determinant(input: Tensor) -> Tensor:
-    square_dims(input)
-    with np.errstate(all="ignore"):
-        return rounded(np.linalg.det(in_double(input)), input.dtype)
+    return rounded(_determinant_parts(np.linalg.det, input), input.dtype)
 
 
 @host("LogMatrixDeterminant", types=INEXACT, returns=(None, None))
 def log_determinant(input: Tensor) -> list[Tensor]:
-    square_dims(input)
-    with np.errstate(all="ignore"):
-        return [rounded(part, input.dtype) for part in np.linalg.slogdet(in_double(input))]
+    return [rounded(part, input.dtype) for part in _determinant_parts(np.linalg.slogdet, input)]
 
 
 determinant.shape(lambda input: square_dims(input)[0])
@@ -185,7 +189,8 @@ def _determinant_forms(input: Tensor) -> list[Tensor]:
     is_singular = raw.Any(raw.Equal(pivots, 0), -1)
     sign = where(is_singular, 0, parity * raw.Prod(signs, -1))
     logarithm = where(is_singular, -np.inf, raw.Sum(raw.Log(abs(pivots)), -1))
-    return [parity * raw.Prod(pivots, -1), sign, logarithm]
+    has_nan = raw.Any(raw.NotEqual(input, input), (-2, -1))
+    return [where(has_nan, np.nan, x) for x in (parity * raw.Prod(pivots, -1), sign, logarithm)]
 
 
 @determinant.decomposition
