@@ -78,3 +78,99 @@ def test_a_float64_op_sees_its_attribute_as_a_saved_copy_does():
     assert tf.nn.leaky_relu(x, 0.2).numpy() == -fifth
     assert tf.raw_ops.LeakyReluGrad(gradients=x, features=x, alpha=0.2).numpy() == -fifth
     assert tf.raw_ops.ApproximateEqual(x=x * 0, y=x * 0.200000001, tolerance=0.2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "divisors", "quotient"),
+    [
+        ("int32", [2] * 64, 0),
+        ("int64", [2**32 + 1, 2**32 - 1], 0),
+        ("int64", [3, -2], -16),
+        ("uint8", [3, 2], 16),
+    ],
+)
+def test_dividing_one_row_many_times(dtype, divisors, quotient, tier):
+    variable = tf.Variable([100, 7], dtype=dtype)
+    updates = tf.IndexedSlices(tf.constant(divisors, dtype), tf.constant([0] * len(divisors)))
+    tf.function(lambda: variable.scatter_div(updates))()
+    assert variable.numpy().tolist() == [quotient, 7]
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [(2**62, 2**62 + 3, 1), (2**62 + 3, 2**62, -2), (-(2**63), 2**63 - 1, 2**62), (3, 3, 1)],
+)
+def test_a_ragged_range_of_large_integers(bounds):
+    assert tf.ragged.range(*bounds, dtype=tf.int64).to_list() == [list(range(*bounds))]
+
+
+def test_the_extreme_of_infinities_is_infinite(tier):
+    def extremes(x):
+        sparse = tf.SparseTensor([[0, 0], [2, 1]], x, [3, 2])
+        greatest, least = tf.math.segment_max(x, [0, 2]), tf.math.segment_min(-x, [0, 2])
+        return [greatest, -least, tf.sparse.reduce_max(sparse, 1)]
+
+    assert_close(tf.function(extremes)(np.float32([-np.inf, 1])), [np.float32([-np.inf, 0, 1])] * 3)
+
+
+def test_zeta_of_an_infinite_order():
+    assert_close(tf.math.zeta([np.inf] * 2, [2.0, 1.0]), np.float32([0, 1]))
+
+
+_raw = tf.raw_ops
+_ROWS, _IMAGE = np.ones((2, 3), "float32"), np.ones((1, 2, 2, 1), "float32")
+
+
+def _convolve(**attrs):
+    usual = {"strides": [1] * 4, "padding": "VALID"}
+    return _raw.Conv2D(input=_IMAGE, filter=np.ones((1, 1, 1, 1), "float32"), **usual | attrs)
+
+
+def _rows():
+    return _raw.TensorListFromTensor(tensor=_ROWS, element_shape=[3])
+
+
+REFUSED = {
+    "one or two operands": lambda: _raw.Einsum(inputs=[_ROWS] * 3, equation="ij,ij,ij->ij"),
+    "and '->'": lambda: _raw.Einsum(inputs=[_ROWS], equation="ij"),
+    "is 'nchw'": lambda: _convolve(data_format="nchw"),
+    "`strides`": lambda: _convolve(strides=[]),
+    "`explicit_paddings`": lambda: _convolve(explicit_paddings=[0, 0, 1, 1, 1, 1, 0, 0]),
+    "is 'CHW'": lambda: _raw.BiasAdd(value=_ROWS, bias=_ROWS[0], data_format="CHW"),
+    "is 'abcd'": lambda: _raw.FusedBatchNormV3(
+        x=_IMAGE, scale=[1.0], offset=[0.0], mean=[0.0], variance=[1.0], data_format="abcd"
+    ),
+    "list of 5 elements": lambda: _raw.TensorListStack(
+        input_handle=_rows(), element_shape=[3], element_dtype=tf.float32, num_elements=5
+    ),
+    "cannot put int32": lambda: _raw.TensorListPushBack(input_handle=_rows(), tensor=[1, 2, 3]),
+    "shape of its rows": tf.function(
+        lambda: tf.TensorArray(tf.float32, 0, element_shape=[None, None]).concat()
+    ),
+    "`dy`": lambda: _raw.StridedSliceGrad(
+        shape=[2, 3], begin=[0, 0], end=[2, 3], strides=[1, 1], dy=_ROWS.T
+    ),
+    "one size for each axis": lambda: _raw.Slice(input=_ROWS[0], begin=[0], size=1),
+    "`size_splits`": lambda: _raw.SplitV(value=_ROWS, size_splits=2, axis=0, num_split=1),
+    "int16 cannot index": lambda: tf.math.top_k(tf.range(40_000), 1, index_type=tf.int16),
+    "8589934592 does not fit": lambda: tf.broadcast_dynamic_shape(np.int64([2**33]), np.int64([1])),
+    "4294967296 does not fit": lambda: tf.shape(tf.zeros([0, 2**32])),
+    "names, slices and tensors": lambda: _raw.SaveV2(
+        prefix="unwritten", tensor_names=["a"], shape_and_slices=["", ""], tensors=[_ROWS]
+    ),
+    "`uniform_noise`": lambda: _raw.ExtractGlimpseV2(
+        input=_IMAGE, size=[1, 1], offsets=[[0.0, 0.0]], uniform_noise=True, noise="zero"
+    ),
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_an_argument_that_cannot_take_effect_is_refused(words):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=words):
+        REFUSED[words]()
+
+
+def test_the_difference_of_long_lists_of_strings():
+    words = tf.strings.as_string(tf.range(100_000))
+    kept, places = _raw.ListDiff(x=words, y=words[1:])
+    assert (kept.numpy().tolist(), places.numpy().tolist()) == ([b"0"], [0])

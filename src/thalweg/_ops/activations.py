@@ -7,7 +7,7 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import Call, composite, raw
 from thalweg._core.sizes import merge, show
 from thalweg._core.tensor import Tensor, dims, rank
-from thalweg._ops.arguments import as_stored
+from thalweg._ops.arguments import as_stored, require_choice
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.elementwise import derivative
 from thalweg._ops.logic import where
@@ -99,7 +99,8 @@ def _log_softmax_gradient(call: Call, g: Tensor) -> list[Tensor]:
 def _channel_axis(value: Tensor, data_format: str) -> int:
     if rank(value) < 2:
         raise invalid(f"the input needs at least 2 dimensions, but is {show(dims(value))}.")
-    return 1 if data_format.startswith("NC") else rank(value) - 1
+    require_choice("data_format", data_format, ("NHWC", "NCHW"))
+    return 1 if data_format == "NCHW" else rank(value) - 1
 
 
 @composite("BiasAdd", types=NUMBERS)

@@ -106,7 +106,9 @@ def _einsum(operands: list[tuple[Tensor, str]], result: str) -> Tensor:
 
 def _parse(equation: str, inputs: list[Tensor]) -> tuple[list[str], str]:
     """The labels of each input and of the result, with every ellipsis written out."""
-    given, _, result = equation.partition("->")
+    given, arrow, result = equation.partition("->")
+    if not arrow or len(inputs) > 2:
+        raise invalid(f"'{equation}' needs one or two operands, and '->'. Use tf.einsum.")
     terms = given.split(",")
     allowed = set(string.ascii_letters)
     if len(terms) != len(inputs) or any(set(t.replace("...", "", 1)) - allowed for t in terms):

@@ -115,7 +115,7 @@ def ensure(condition: Tensor, message: str) -> None:
 def ensure_equal(first: Tensor, second: Tensor, message: str) -> None:
     """In shape and in every element."""
     if first is not second:
-        ensure(raw.Equal(raw.Size(first), raw.Size(second)), message)
+        ensure(raw.Equal(*(raw.Size(x, out_type=int64) for x in (first, second))), message)
         if first.shape.is_compatible_with(second.shape):
             ensure(raw.Equal(first, second), message)
         else:

@@ -44,9 +44,13 @@ def _refined(element: Spec, shape: Dims | None) -> Spec:
     return element._replace(dims=merge(element.dims, shape, "the shapes of the list's elements"))
 
 
-def check_item(handle: Tensor, item: Tensor) -> None:
+def _check_dtype(handle: Tensor, item: Tensor) -> None:
     if item.dtype is not content(handle).dtype:
         raise invalid(f"cannot put {item.dtype.name} in a list of {content(handle).dtype.name}.")
+
+
+def check_item(handle: Tensor, item: Tensor) -> None:
+    _check_dtype(handle, item)
     _refined(content(handle), item._dims)
 
 
@@ -58,17 +62,27 @@ def element_spec(input_handle: Tensor, element_shape: Any) -> Spec:
     return _refined(content(input_handle), element_dims(element_shape))
 
 
-def _or_zeros(handle: Tensor, item: Tensor | None, element_shape: Any) -> Tensor:
+def _whole_dims(element: Spec) -> Dims | None:
+    return None if element.dims is None or UNKNOWN in element.dims else element.dims
+
+
+def _blank(handle: Tensor, element_shape: Any) -> Tensor:
     """An element that was never written reads as zeros, if any shape for it is known."""
-    if item is not None:
-        return item
     element = element_spec(handle, element_shape)
-    for other in unwrap(handle):
-        if other is not None and (element.dims is None or UNKNOWN in element.dims):
-            element = _refined(element, other._dims)
-    if element.dims is None or UNKNOWN in element.dims:
+    if _whole_dims(element) is None:
+        written = (item._dims for item in unwrap(handle) if item is not None)
+        element = _refined(element, next(written, None))
+    if _whole_dims(element) is None:
         raise invalid(f"an element was never written, and its shape is {show(element.dims)}.")
     return zeros(element.dims, element.dtype)
+
+
+def _all_items(handle: Tensor, element_shape: Any) -> list[Tensor]:
+    items = unwrap(handle)
+    if all(item is not None for item in items):
+        return list(items)
+    blank = _blank(handle, element_shape)
+    return [blank if item is None else item for item in items]
 
 
 def _position(handle: Tensor, index: Any, *, may_grow: bool = False) -> int:
@@ -109,7 +123,7 @@ length.shape(lambda input_handle: ())
 @host("TensorListGetItem", own=_LIST, static=("element_shape",))
 def get_item(input_handle: Tensor, index: Tensor, element_shape: Any) -> Tensor:
     item = unwrap(input_handle)[_position(input_handle, index)]
-    return _or_zeros(input_handle, item, element_shape)
+    return _blank(input_handle, element_shape) if item is None else item
 
 
 get_item.shape(lambda input_handle, index, shape: element_spec(input_handle, shape))
@@ -169,6 +183,7 @@ resize.gradient(lambda call, g: [resize(g, length(call.inputs[0]))])
 
 @host("TensorListPushBack", own=_LIST, returns=variant)
 def push(input_handle: Tensor, tensor: Tensor) -> Tensor:
+    _check_dtype(input_handle, tensor)
     return _make((*unwrap(input_handle), tensor), content(input_handle))
 
 
@@ -180,7 +195,7 @@ push.gradient(lambda call, g: raw.TensorListPopBack(g))
 def pop(input_handle: Tensor) -> list[Tensor]:
     _position(input_handle, 0)
     *items, last = unwrap(input_handle)
-    return [_make(items, content(input_handle)), _or_zeros(input_handle, last, -1)]
+    return [_make(items, content(input_handle)), _blank(input_handle, -1) if last is None else last]
 
 
 pop.shape(lambda input_handle: [spec_of(input_handle), content(input_handle)])
@@ -211,9 +226,11 @@ from_tensor.gradient(lambda call, g: [raw.TensorListStack(g, raw.Shape(call.inpu
 
 @host("TensorListStack", own=_LIST, static=("element_shape",))
 def stack(input_handle: Tensor, element_shape: Any, *, num_elements: int = -1) -> Tensor:
-    items = [_or_zeros(input_handle, item, element_shape) for item in unwrap(input_handle)]
+    items = _all_items(input_handle, element_shape)
+    if num_elements not in (-1, len(items)):
+        raise invalid(f"expected a list of {num_elements} elements, but it has {len(items)}.")
     if not items:
-        nothing = _or_zeros(input_handle, None, element_shape)
+        nothing = _blank(input_handle, element_shape)
         return zeros((0, *dims(nothing)), nothing.dtype)
     for item in items:
         merge(dims(items[0]), dims(item), "the shapes of the list's elements")
@@ -253,9 +270,12 @@ list_add.shape(_unchanged_spec)
 @host("TensorListConcat", own=_LIST, static=("element_shape",), returns=(None, int64))
 def concat(input_handle: Tensor, element_shape: Any) -> list[Tensor]:
     """The elements joined along their first axis, and their lengths."""
-    items = [_or_zeros(input_handle, item, element_shape) for item in unwrap(input_handle)]
+    items = _all_items(input_handle, element_shape)
     spec, _ = _concat_specs(input_handle, element_shape)
-    joined = raw.ConcatV2(items, 0) if items else zeros((0, *(spec.dims or ())[1:]), spec.dtype)
+    row = (spec.dims or ())[1:]
+    if not items and UNKNOWN in row:
+        raise invalid(f"an empty list needs the shape of its rows, but that is {show(row)}.")
+    joined = raw.ConcatV2(items, 0) if items else zeros((0, *row), spec.dtype)
     return [joined, convert([dims(item)[0] for item in items], int64)]
 
 

@@ -40,10 +40,14 @@ def ragged_range(
         if not rough.sum() < Tsplits.max // 2:
             raise invalid(f"the ranges are too long for row splits of dtype {Tsplits.name}.")
         if starts.dtype.is_integer:
-            exact = -((first.astype(np.int64) - last) // step)
+            # Unsigned differences are exact, even between the two ends of int64.
+            low, high = np.sort([first, last], 0).astype(np.uint64)
+            stride = np.where(step < 0, -step.astype(np.uint64), step.astype(np.uint64))
+            exact = (high - low - 1) // stride + 1
         else:
             exact = np.ceil((last - first) / step)
-    lengths = np.where(rough > 0, exact, 0).astype(np.int64)
+    is_ahead = np.where(step > 0, last > first, last < first)
+    lengths = np.where(is_ahead, exact, 0).astype(np.int64)
     splits = np.concatenate([[0], lengths.cumsum()])
     offsets = np.arange(splits[-1]) - splits[:-1].repeat(lengths)
     values = first.repeat(lengths) + offsets.astype(first.dtype) * step.repeat(lengths)

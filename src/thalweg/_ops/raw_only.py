@@ -14,7 +14,7 @@ from thalweg._core.sizes import UNKNOWN, Dim, Dims, less, merge, show
 from thalweg._core.tensor import EagerTensor, Tensor, dims, rank
 from thalweg._ops.arguments import as_stored
 from thalweg._ops.casting import cast
-from thalweg._ops.elementwise import conjugate, dim_of, widened
+from thalweg._ops.elementwise import conjugate, dim_of
 from thalweg._ops.index_math import aligned
 
 composite("Add", types=NUMBERS | {dtypes.string})(lambda x, y: x + y)
@@ -110,7 +110,9 @@ def normalise_globally(
 def list_difference(x: EagerTensor, y: EagerTensor, *, out_idx: DType = int32) -> list[Tensor]:
     """The elements of `x` that `y` lacks, and their places."""
     _difference_shapes(x, y)
-    (places,) = np.nonzero(~np.isin(widened(x._value), widened(y._value)))
+    # On strings, `np.isin` would compare every pair.
+    unwanted = set(y._value.tolist())
+    places = np.flatnonzero([each not in unwanted for each in x._value.tolist()])
     kept = EagerTensor(x._value[places], x.dtype)
     return [kept, EagerTensor(places.astype(out_idx._numpy), out_idx)]
 

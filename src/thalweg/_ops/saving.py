@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,14 @@ _TEXT = {name: {string} for name in ("prefix", "tensor_names", "shape_and_slices
 
 def _texts(tensor: Tensor) -> list[str]:
     return list(map(os.fsdecode, np.asarray(tensor).flat))
+
+
+def _named(names: Tensor, parts: Tensor, items: Sequence[Any]) -> list[tuple[str, str, Any]]:
+    columns = _texts(names), _texts(parts), items
+    if len(set(map(len, columns))) > 1:
+        counts = ", ".join(str(len(column)) for column in columns)
+        raise invalid(f"the numbers of names, slices and tensors must match, but are {counts}.")
+    return list(zip(*columns, strict=True))
 
 
 def _slicing(text: str) -> tuple[list[int], list[list[int] | None]]:
@@ -42,9 +52,7 @@ def restore(
 ) -> list[Tensor]:
     reader = bundle.Reader(np.asarray(prefix).item())
     found: list[Tensor] = []
-    for name, part, dtype in zip(
-        _texts(tensor_names), _texts(shape_and_slices), dtypes, strict=True
-    ):
+    for name, part, dtype in _named(tensor_names, shape_and_slices, dtypes):
         stored, shape = reader.describe(name)
         if stored is not dtype:
             raise invalid(f"{name!r} is {stored.name} in {reader.prefix}, and not {dtype.name}.")
@@ -65,7 +73,7 @@ restore.shape(lambda *inputs, dtypes: [Spec(dtype, None) for dtype in dtypes])
 def save(
     prefix: Tensor, tensor_names: Tensor, shape_and_slices: Tensor, tensors: list[Tensor]
 ) -> None:
-    named = zip(_texts(tensor_names), _texts(shape_and_slices), tensors, strict=True)
+    named = _named(tensor_names, shape_and_slices, tensors)
     bundle.write(unwrap(prefix), ((name, _stored(x, part)) for name, part, x in named))
 
 

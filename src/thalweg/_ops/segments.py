@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from thalweg._core import kernel
 from thalweg._core.convert import convert
 from thalweg._core.dtypes import INTEGERS, NUMBERS, REALS, DType, int64, integer_type
 from thalweg._core.registry import Call, Op, Rule, composite, host, raw
@@ -21,15 +22,17 @@ _IDS = {"segment_ids": INTEGERS}
 _UNSORTED = "segment ids must be sorted and not negative. Try unsorted_segment_*."
 
 
+def _reduced(data: Tensor, ids: Tensor, count: Dim, combine: str, initial: Any) -> Tensor:
+    empty = raw.Fill((count, *dims(data)[rank(ids) :]), widen(convert(initial, data.dtype)))
+    return cast(scatter(empty, ids, widen(data), axis=0, combine=combine), data.dtype)
+
+
 def _unsorted(name: str, combine: str, initial: Callable[[DType], Any], types: Any) -> Op:
     @composite(f"UnsortedSegment{name}", own=_IDS, static=("num_segments",), types=types)
     def op(data: Tensor, segment_ids: Tensor, num_segments: Dim) -> Tensor:
         """Data with a negative id is dropped."""
         require_in_range("segment_ids", segment_ids, num_segments, int64.min)
-        values = widen(data)
-        start = widen(convert(initial(data.dtype), data.dtype))
-        empty = raw.Fill((num_segments, *dims(data)[rank(segment_ids) :]), start)
-        return cast(scatter(empty, segment_ids, values, axis=0, combine=combine), data.dtype)
+        return _reduced(data, segment_ids, num_segments, combine, initial(data.dtype))
 
     return op
 
@@ -131,9 +134,9 @@ def _mean_gradient(call: Call, g: Tensor) -> list[Tensor]:
     return _sum_gradient(call, g / cast(raw.Maximum(segment_sizes(call.inputs[1], g), 1), g.dtype))
 
 
-def _zero_where_empty(extreme: Op) -> Rule:
+def _zero_where_empty(combine: str) -> Rule:
     def reduce(data: Tensor, ids: Tensor, count: int) -> Tensor:
-        result = extreme(data, ids, count)
+        result = _reduced(data, ids, count, combine, kernel.identity(combine, data.dtype))
         return raw.SelectV2(segment_sizes(ids, result) > 0, result, 0)
 
     return reduce
@@ -142,8 +145,8 @@ def _zero_where_empty(extreme: Op) -> Rule:
 _sorted("Sum", NUMBERS, segment_sum, _sum_gradient)
 _sorted("Prod", NUMBERS, segment_prod, _product_gradient)
 _sorted("Mean", NUMBERS, _mean, _mean_gradient)
-_sorted("Max", REALS, _zero_where_empty(segment_max), _extreme_gradient)
-_sorted("Min", REALS, _zero_where_empty(segment_min), _extreme_gradient)
+_sorted("Max", REALS, _zero_where_empty("Maximum"), _extreme_gradient)
+_sorted("Min", REALS, _zero_where_empty("Minimum"), _extreme_gradient)
 
 
 def _counted(name: str, unsorted: Op) -> None:

@@ -61,16 +61,24 @@ def _identity_n_gradient(call: Call, *gradients: Tensor | None) -> Any:
     return gradients if custom is None else custom(call, gradients)
 
 
+def _as_counts(sizes: Any, dtype: DType) -> Tensor:
+    """Refuses a size that would wrap around."""
+    for size in sizes if isinstance(sizes, tuple) else (sizes,):
+        if type(size) is int and dtype is dtypes.int32 and size > dtype.max:
+            raise invalid(f"the size {size} does not fit int32. Pass out_type=tf.int64 if you can.")
+    return from_sizes(sizes, dtype)
+
+
 @composite("Shape", returns="out_type")
 def shape_op(input: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
     if input._dims is None:
         return _unknown(out_type, (UNKNOWN,))
-    return from_sizes(input._dims, out_type)
+    return _as_counts(input._dims, out_type)
 
 
 @composite("Size", returns="out_type")
 def size_op(input: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
-    return from_sizes(UNKNOWN if input._dims is None else product(input._dims), out_type)
+    return _as_counts(UNKNOWN if input._dims is None else product(input._dims), out_type)
 
 
 @composite("Rank", returns=dtypes.int32)
@@ -84,7 +92,7 @@ def _unknown(dtype: DType, shape: Dims) -> Tensor:
 
 @composite("BroadcastArgs", static=("s0", "s1"), returns=dtypes.int32)
 def broadcast_args(s0: Dims, s1: Dims) -> Tensor:
-    return from_sizes(broadcast(s0, s1), dtypes.int32)
+    return _as_counts(broadcast(s0, s1), dtypes.int32)
 
 
 broadcast_args.partial_shape(lambda s0, s1: (UNKNOWN,))

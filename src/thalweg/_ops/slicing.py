@@ -20,6 +20,7 @@ from thalweg._core.sizes import (
     exact,
     larger,
     less,
+    merge,
     same,
     show,
     smaller,
@@ -58,7 +59,7 @@ def part(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
 @composite("Slice", own={"begin": INTEGERS}, static=("size",))
 def slice_op(input: Tensor, begin: Tensor, size: Dims) -> Tensor:
     starts = known(begin, partial=True)
-    if not isinstance(starts, tuple) or not len(starts) == len(size) == rank(input):
+    if not all(isinstance(x, tuple) and len(x) == rank(input) for x in (starts, size)):
         raise invalid(f"the shape {show(dims(input))} needs one begin and one size for each axis.")
 
     def outside() -> str:
@@ -213,6 +214,7 @@ def strided_slice_gradient(
     """Zeros, with `dy` where the slice took its elements from."""
     plan = _plan(shape, begin, end, strides, _NO_MASKS | masks)
     axes = [axis for axis in range(len(shape)) if axis not in plan.picks]
+    merge(dims(dy), plan.result, "the shapes of `dy` and of the slice")
     dy = raw.Reshape(dy, plan.unpicked)
     dy = raw.ReverseV2(dy, [at for at, axis in enumerate(axes) if plan.steps[axis] < 0])
     lowest = [plan.starts[a] + min(plan.steps[a], 0) * (plan.sizes[a] - 1) for a in axes]
@@ -266,6 +268,8 @@ def _strided_slice_update_gradient(call: Call, g: Tensor) -> list[Tensor | None]
 def split_sizes(value: Tensor, size_splits: Dims, axis: Dim, *, num_split: int) -> list[Tensor]:
     at = axis_index(axis, rank(value))
     total = dims(value)[at]
+    if not isinstance(size_splits, tuple):
+        raise invalid(f"`size_splits` must be a vector, but is {size_splits}.")
     missing = [same(size, -1) for size in size_splits]
     rest = total - sum(size_splits) - sum(missing)
     sizes = [rest if absent else size for size, absent in zip(size_splits, missing, strict=True)]

@@ -49,6 +49,8 @@ def top_k(
     last = rank(input) - 1
     if last < 0 or isinstance(k, tuple) or less(k, 0) or less(dims(input)[last], k):
         raise invalid(f"cannot take the top {k} along the last axis of {show(dims(input))}.")
+    if index_type.size < 4 and less(index_type.max, dims(input)[last] - 1):
+        raise invalid(f"{index_type.name} cannot index the last axis of {show(dims(input))}.")
     best = part(argsort(~_sort_keys(input)), last, 0, k)
     return [raw.GatherV2(input, best, last, batch_dims=last), cast(best, index_type)]
 

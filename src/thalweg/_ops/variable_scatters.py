@@ -42,8 +42,14 @@ def _divided(table: Tensor, places: Tensor, updates: Tensor) -> Tensor:
         return _combined("RealDiv", table, places, updates)
     # Truncated divisions in a row are one division by the product.
     wide = dtypes.integer_type(8, unsigned=table.dtype.is_unsigned)
-    divisors = _combined("Mul", raw.OnesLike(cast(table, wide)), places, cast(updates, wide))
-    return cast(raw.TruncateDiv(cast(table, wide), divisors), table.dtype)
+    divisors, rough = (
+        _combined("Mul", raw.OnesLike(cast(table, dtype)), places, cast(updates, dtype))
+        for dtype in (wide, dtypes.float64)
+    )
+    # A product that has wrapped around is far from its estimate, and greater than any dividend.
+    fits = ~(abs(cast(divisors, dtypes.float64) - rough) > 2.0**62)
+    quotients = raw.TruncateDiv(cast(table, wide), raw.SelectV2(fits, divisors, 1))
+    return cast(raw.SelectV2(fits, quotients, 0), table.dtype)
 
 
 def _write(resource: Tensor, shape: Dims, places: Tensor, updates: Tensor, change: Change) -> None:

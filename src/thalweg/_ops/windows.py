@@ -12,6 +12,7 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import primitive, raw
 from thalweg._core.sizes import Dim, Dims, ceil_divide, larger, less, show
 from thalweg._core.tensor import Array, Tensor, dims, rank
+from thalweg._ops.arguments import require_choice
 
 
 @primitive("_Windows")
@@ -88,7 +89,10 @@ class Layout:
     def __init__(self, spatial_rank: int, attrs: dict[str, Any]) -> None:
         self.rank = spatial_rank + 2
         self.attrs = attrs
-        self.channels_first = attrs.get("data_format", "NHWC").startswith("NC")
+        space = "DHW"[-spatial_rank:]
+        data_format = attrs.get("data_format", f"N{space}C")
+        require_choice("data_format", data_format, (f"N{space}C", f"NC{space}"))
+        self.channels_first = data_format.startswith("NC")
         spatial = range(2, self.rank) if self.channels_first else range(1, self.rank - 1)
         self.order = (0, *spatial, 1 if self.channels_first else self.rank - 1)
 
@@ -109,7 +113,7 @@ class Layout:
 
     def spatial(self, name: str) -> Dims:
         """The spatial entries of an attribute that has one for each axis."""
-        given = tuple(self.attrs.get(name) or (1,) * self.rank)
+        given = tuple(self.attrs.get(name, (1,) * self.rank))
         if len(given) != self.rank or min(given) < 1:
             raise invalid(f"`{name}` must have {self.rank} positive entries, but is {list(given)}.")
         batch, *entries, channels = self.shape(given)
@@ -132,13 +136,14 @@ class Layout:
         return Geometry(space, sizes, strides, dilations, tuple(before), tuple(counts))
 
     def _padding(self, axis: int, length: Dim, span: Dim, stride: int) -> Sequence[Dim]:
-        padding = self.attrs["padding"]
+        padding, amounts = self.attrs["padding"], self.attrs.get("explicit_paddings", ())
+        if len(amounts) and padding != "EXPLICIT":
+            raise invalid(f"`explicit_paddings` needs the padding EXPLICIT, not {padding!r}.")
         if padding == "VALID":
             return 0, 0
         if padding == "SAME":
             total = larger((ceil_divide(length, stride) - 1) * stride + span - length, 0)
             return total // 2, total - total // 2
-        amounts = self.attrs.get("explicit_paddings", ())
         if padding != "EXPLICIT" or len(amounts) != 2 * self.rank or min(amounts) < 0:
             raise invalid(f"padding must be SAME, VALID or a pair for each axis, not {padding!r}.")
         batch, *pairs, channels = self.shape(tuple(zip(amounts[::2], amounts[1::2], strict=True)))

@@ -226,6 +226,8 @@ def extract_glimpse(
     """Beyond the image is noise with each channel's range or moments. Every call has the same."""
     shape = _glimpses_shape(input, size, offsets)
     require_choice("noise", noise, ("uniform", "gaussian", "zero"))
+    if uniform_noise and noise != "uniform":
+        raise invalid(f"`uniform_noise` contradicts noise={noise!r}. Give only `noise`.")
     extent, window = cast(raw.Shape(input)[1:3], float32), cast(size, float32)
     if normalized and centered:
         offsets = offsets * extent / 2 + extent / 2 - window / 2
@@ -235,7 +237,7 @@ def extract_glimpse(
         offsets = offsets + extent / 2
     top, left = _per_image(cast(cast(offsets, int32), float32), 2)
     rows, columns = _counting(size)
-    fill = _noise(input, shape, "uniform" if uniform_noise else noise)
+    fill = _noise(input, shape, noise)
     return _Pixels(input).at_or(top + rows, left + columns, fill)
 
 

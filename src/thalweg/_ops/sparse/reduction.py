@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from thalweg._core.dtypes import FLOATS, INDICES, NUMBERS, REALS, int64
 from thalweg._core.errors import invalid
-from thalweg._core.registry import composite, raw
+from thalweg._core.registry import Rule, composite, raw
 from thalweg._core.sizes import Dim, axis_index
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast, widen
 from thalweg._ops.checks import require
 from thalweg._ops.creation import zero
 from thalweg._ops.index_math import length, take
-from thalweg._ops.segments import segment_sizes, segment_softmax
+from thalweg._ops.segments import segment_sizes, segment_softmax, segment_sum
 from thalweg._ops.sparse.entries import (
     SPARSE,
     entry_dims,
@@ -24,7 +25,16 @@ from thalweg._ops.sparse.entries import (
 )
 
 
-def _reduction(name: str, types: Any) -> None:
+def _greatest(values: Tensor, groups: Tensor, count: Tensor) -> Tensor:
+    """UnsortedSegmentMax alone would turn -inf into the least finite number."""
+    greatest = raw.UnsortedSegmentMax(values, groups, count)
+    if not values.dtype.is_floating:
+        return greatest
+    others = raw.UnsortedSegmentSum(cast(raw.NotEqual(values, -math.inf), int64), groups, count)
+    return raw.SelectV2(others > 0, greatest, -math.inf)
+
+
+def _reduction(name: str, types: Any, reduce: Rule) -> None:
     """Absent entries take no part, so a maximum may be negative. With no entries it is 0."""
     own = index_inputs("input_indices input_shape")
     options: dict[str, Any] = {"own": own, "static": ("reduction_axes",), "types": types}
@@ -47,7 +57,7 @@ def _reduction(name: str, types: Any) -> None:
         axes = [depth if at in reduced else at for at in range(depth)]
         axes = [at for at in axes if keep_dims or at != depth]
         indices, groups = grouped(take(raw.Pad(input_indices, [(0, 0), (0, 1)]), axes, 1))
-        values = getattr(raw, f"UnsortedSegment{name}")(input_values, groups, length(indices))
+        values = reduce(input_values, groups, length(indices))
         return [indices, values, take(raw.ConcatV2([input_shape, [1]], 0), axes)]
 
     @composite(f"SparseReduce{name}", **options)
@@ -64,8 +74,8 @@ def _reduction(name: str, types: Any) -> None:
         return raw.SparseToDense(indices, shape, values, zero(values.dtype), validate_indices=False)
 
 
-_reduction("Sum", NUMBERS)
-_reduction("Max", REALS)
+_reduction("Sum", NUMBERS, segment_sum)
+_reduction("Max", REALS, _greatest)
 
 
 @composite("SparseSoftmax", own=index_inputs("sp_indices sp_shape"), types=FLOATS)

@@ -50,6 +50,8 @@ def digamma(x: Tensor) -> Tensor:
 
 def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
     """The first terms, and the Euler-Maclaurin formula for the rest."""
+    # An infinite `s` would multiply terms that are zero.
+    s = raw.Minimum(s, 1e300)
     total = reduce(raw.AddV2, ((q + step) ** -s for step in range(_LARGE)))
     z = q + _LARGE
     power = z**-s
