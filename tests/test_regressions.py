@@ -174,3 +174,7 @@ def test_the_difference_of_long_lists_of_strings():
     words = tf.strings.as_string(tf.range(100_000))
     kept, places = _raw.ListDiff(x=words, y=words[1:])
     assert (kept.numpy().tolist(), places.numpy().tolist()) == ([b"0"], [0])
+
+
+def test_the_sign_of_a_tiny_complex_number():
+    assert_close(_raw.Sign(x=np.complex64([1e-40, 0, 3 - 4j])), np.complex64([1, 0, 0.6 - 0.8j]))

@@ -182,7 +182,9 @@ def absolute(x: Array) -> Any:
 @composite("Sign", types=NUMBERS)
 def sign(x: Tensor) -> Tensor:
     if x.dtype.is_complex:
-        return divide_no_nan(x, raw.Cast(raw.ComplexAbs(x), DstT=x.dtype))
+        # A complex division would overflow on a subnormal modulus.
+        modulus = raw.ComplexAbs(x)
+        return raw.Complex(*(divide_no_nan(part(x), modulus) for part in (raw.Real, raw.Imag)))
     zero_or_nan = where(raw.Equal(x, 0), 0, x)
     return where(x > 0, 1, where(x < 0, convert(-1, x.dtype), zero_or_nan))
 

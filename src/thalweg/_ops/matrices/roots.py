@@ -39,7 +39,7 @@ def _schur(matrix: Array) -> tuple[Array, Array]:
     """
     basis, triangle = np.eye(len(matrix), dtype=complex), matrix.astype(complex)
     negligible, done = _noise(matrix), 0
-    while (unfinished := (np.abs(np.tril(triangle, -1)) > negligible).any(0)[done:]).any():
+    while (unfinished := (np.abs(np.tril(triangle, -1)[:, done:]) > negligible).any(0)).any():
         done += int(unfinished.argmax())
         turn = np.linalg.qr(np.linalg.eig(triangle[done:, done:]).eigenvectors).Q
         triangle[done:] = adjoint_array(turn) @ triangle[done:]
