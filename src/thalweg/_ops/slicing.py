@@ -20,6 +20,7 @@ from thalweg._core.sizes import (
     exact,
     larger,
     less,
+    merge,
     same,
     show,
     smaller,
@@ -28,7 +29,7 @@ from thalweg._core.tensor import Array, Tensor, dims, rank
 from thalweg._ops.casting import cast
 from thalweg._ops.checks import in_range, require
 from thalweg._ops.creation import zero, zeros
-from thalweg._ops.elementwise import shape_of, unbroadcast
+from thalweg._ops.elementwise import filled_in, shape_of, unbroadcast
 
 
 @primitive("_Slice", on_sizes=True)
@@ -58,7 +59,7 @@ def part(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
 @composite("Slice", own={"begin": INTEGERS}, static=("size",))
 def slice_op(input: Tensor, begin: Tensor, size: Dims) -> Tensor:
     starts = known(begin, partial=True)
-    if not isinstance(starts, tuple) or not len(starts) == len(size) == rank(input):
+    if not all(isinstance(x, tuple) and len(x) == rank(input) for x in (starts, size)):
         raise invalid(f"the shape {show(dims(input))} needs one begin and one size for each axis.")
 
     def outside() -> str:
@@ -213,6 +214,7 @@ def strided_slice_gradient(
     """Zeros, with `dy` where the slice took its elements from."""
     plan = _plan(shape, begin, end, strides, _NO_MASKS | masks)
     axes = [axis for axis in range(len(shape)) if axis not in plan.picks]
+    merge(dims(dy), plan.result, "the shapes of `dy` and of the slice")
     dy = raw.Reshape(dy, plan.unpicked)
     dy = raw.ReverseV2(dy, [at for at, axis in enumerate(axes) if plan.steps[axis] < 0])
     lowest = [plan.starts[a] + min(plan.steps[a], 0) * (plan.sizes[a] - 1) for a in axes]
@@ -266,6 +268,8 @@ def _strided_slice_update_gradient(call: Call, g: Tensor) -> list[Tensor | None]
 def split_sizes(value: Tensor, size_splits: Dims, axis: Dim, *, num_split: int) -> list[Tensor]:
     at = axis_index(axis, rank(value))
     total = dims(value)[at]
+    if not isinstance(size_splits, tuple):
+        raise invalid(f"`size_splits` must be a vector, but is {size_splits}.")
     missing = [same(size, -1) for size in size_splits]
     rest = total - sum(size_splits) - sum(missing)
     sizes = [rest if absent else size for size, absent in zip(size_splits, missing, strict=True)]
@@ -292,11 +296,6 @@ def unpack(value: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
     return [raw.Squeeze(part(value, at, index, 1), squeeze_dims=(at,)) for index in range(num)]
 
 
-def _filled(call: Call, gradients: tuple[Tensor | None, ...]) -> list[Tensor]:
-    pairs = zip(gradients, call.outputs, strict=True)
-    return [raw.ZerosLike(output) if g is None else g for g, output in pairs]
-
-
-split_sizes.gradient(lambda call, *gs: [raw.ConcatV2(_filled(call, gs), call.inputs[2])])
-split.gradient(lambda call, *gs: [None, raw.ConcatV2(_filled(call, gs), call.inputs[0])])
-unpack.gradient(lambda call, *gs: [raw.Pack(_filled(call, gs), axis=call.attrs["axis"])])
+split_sizes.gradient(lambda call, *gs: [raw.ConcatV2(filled_in(gs, call.outputs), call.inputs[2])])
+split.gradient(lambda call, *gs: [None, raw.ConcatV2(filled_in(gs, call.outputs), call.inputs[0])])
+unpack.gradient(lambda call, *gs: [raw.Pack(filled_in(gs, call.outputs), axis=call.attrs["axis"])])
