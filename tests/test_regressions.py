@@ -261,3 +261,31 @@ def test_the_difference_of_long_lists_of_strings():
 
 def test_the_sign_of_a_tiny_complex_number():
     assert_close(_raw.Sign(x=np.complex64([1e-40, 0, 3 - 4j])), np.complex64([1, 0, 0.6 - 0.8j]))
+
+
+def test_a_half_power_is_not_a_square_root_at_the_edges(tier):
+    power = tf.function(tf.pow)
+    assert power(tf.constant(-np.inf), tf.constant(0.5)) == np.inf
+    assert not np.signbit(power(tf.constant(-0.0), tf.constant(0.5)))
+
+
+def test_a_list_may_span_the_range_of_uint64():
+    assert tf.constant([0, 2**64 - 1], tf.uint64).numpy().tolist() == [0, 2**64 - 1]
+
+
+def test_the_sign_of_a_subnormal_complex_number():
+    assert tf.sign(np.complex64(1e-40)) == 1
+
+
+def test_a_negative_limit_flips_no_sign():
+    assert tf.clip_by_global_norm([[3.0, 4.0]], -1.0)[0][0].numpy().tolist() == [0, 0]
+
+
+def test_a_stored_gather_counts_its_batch_axes_from_the_end():
+    gather = tf.function(lambda x: tf.gather(x, [[1], [0]], batch_dims=1))
+    stored = gather.get_concrete_function(tf.TensorSpec([2, 2])).graph.as_graph_def()
+    (node,) = (node for node in stored.node if node.op == "GatherV2")
+    node.attr["batch_dims"].i = -1
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(stored, name="")
+        assert session.run(f"{node.name}:0", {"x:0": [[1, 2], [3, 4]]}).tolist() == [[2], [3]]

@@ -7,10 +7,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from typing import Any, NoReturn
+from typing import Any
 
 from thalweg._api.exports import export, export_all, export_function
-from thalweg._core.errors import NotBuiltError
 from thalweg._core.version import GRAPH_VERSION, TENSORFLOW_VERSION
 from thalweg._devices import catalog
 from thalweg._ops.recurrent import VENDOR_BUILD
@@ -50,22 +49,6 @@ def get_build_info() -> dict[str, Any]:
         **VENDOR_BUILD,
         "is_tensorrt_build": False,
     }
-
-
-def _export_build_setting(name: str) -> None:
-    def setting() -> NoReturn:
-        raise NotBuiltError(
-            f"tf.sysconfig.{name}",
-            "There is no C++ library. For the C API, run `thalweg capi --out FOLDER`, and use "
-            "FOLDER/include, FOLDER/lib or FOLDER/lib/pkgconfig.",
-        )
-
-    vars(setting)["_is_unbuilt"] = True
-    export_function(setting, f"sysconfig.{name}")
-
-
-for _name in ("get_compile_flags", "get_include", "get_lib", "get_link_flags"):
-    _export_build_setting(_name)
 
 
 @export("compat.forward_compatible")

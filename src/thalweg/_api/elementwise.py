@@ -12,7 +12,6 @@ from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._ops import operators
-from thalweg._ops.casting import cast
 from thalweg._ops.elementwise import conjugate
 
 
@@ -81,7 +80,7 @@ export_function(
 def sign(x: Any, name: Any = None) -> Tensor:
     """The direction of a complex number has a gradient, where the op has none."""
     x = convert(x)
-    return raw.DivNoNan(x, cast(abs(x), x.dtype)) if x.dtype.is_complex else raw.Sign(x)
+    return raw.Sign.function(x) if x.dtype.is_complex else raw.Sign(x)
 
 
 @export("math.divide_no_nan")

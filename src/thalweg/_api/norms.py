@@ -68,6 +68,7 @@ def _clipped(x: Tensor, norm: Tensor, clip_norm: Any) -> Tensor:
     """Divides first, since the ratio of the two norms alone may underflow."""
     wide = widen(x)
     norm, limit = (cast(convert(y, hint=wide.dtype), wide.dtype) for y in (norm, clip_norm))
+    limit = raw.Maximum(limit, 0)
     fits = norm < limit
     return cast(wide / raw.SelectV2(fits, 1, norm) * raw.SelectV2(fits, 1, limit), x.dtype)
 
@@ -77,7 +78,7 @@ def _clipped(x: Tensor, norm: Tensor, clip_norm: Any) -> Tensor:
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> Tensor:
     x = convert(t)
     norm = raw.EuclideanNorm(_inexact(x), axes_or_all(x, axes), keep_dims=True)
-    clipped = _clipped(x, norm, raw.Maximum(convert(clip_norm, hint=norm.dtype), 0))
+    clipped = _clipped(x, norm, clip_norm)
     x.shape.assert_is_compatible_with(clipped.shape)
     return clipped
 

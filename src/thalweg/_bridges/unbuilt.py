@@ -30,6 +30,7 @@ _ALTERNATIVES = {
     "image.generate_bounding_box_proposals": "Use tf.image.non_max_suppression on decoded boxes.",
     "image.decode_jxl": _OTHER_FORMAT,
     "io.decode_jxl": _OTHER_FORMAT,
+    "sysconfig": "There is no C++ library. For the C API, run `thalweg capi --out FOLDER`.",
     "estimator": _CUSTOM_LOOP,
     "compat.v1": "Use the name's successor, outside tf.compat.v1.",
     "compat.v1.lite": _CONVERTER,

@@ -214,7 +214,7 @@ def _from_tensor(tensor: Tensor) -> Tensor:
 
 def _stack(handle: DenseList, element_shape: Any, *, num_elements: int) -> Tensor:
     count = known(handle.size)
-    if handle.grows:
+    if handle.grows or (num_elements != -1 and differ(count, num_elements)):
         raise NotStatic
     if handle.items is None:
         nothing = _read(handle, handle.size, element_shape)

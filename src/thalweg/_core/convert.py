@@ -114,6 +114,11 @@ def to_array(value: Any, dtype: DType | None) -> tuple[Array, DType]:
         raise ValueError("Can't convert non-rectangular Python sequence to Tensor.") from None
     if array.dtype.kind in "OSU":
         return _from_objects(np.array(value, object), dtype)
+    if dtype is dtypes.uint64 and array.dtype.kind == "f" and not typed:
+        # NumPy makes floats of a list that has integers on both sides of 2**63.
+        exact = np.array(value, object)
+        if all(isinstance(item, int) and item >= 0 for item in exact.flat):
+            array = exact.astype(np.uint64)
     natural = as_dtype(array.dtype) if typed else _python_dtype(value, array)
     target = dtype or natural
     if target._numpy.kind == "O":

@@ -156,9 +156,11 @@ derivative(minimum, lambda g, _, x, y: where(x <= y, g, 0), lambda g, _, x, y: w
 def power(x: Array, y: Array) -> Any:
     if y.dtype.kind == "i" and (y < 0).any():
         raise invalid("Integers to negative integer powers are not allowed.")
-    # NumPy takes a scalar exponent of 0.5 for a square root, which differs at -inf.
-    base, exponent = np.broadcast_arrays(widened(x), widened(y))
-    return np.power(base, exponent.copy())
+    base, exponent = widened(x), widened(y)
+    if exponent.dtype.kind == "f" and (is_root := exponent == 0.5).any():
+        # NumPy may take a square root for this, which differs at -inf and at -0.
+        base = np.where(is_root & ((base == 0) | np.isinf(base)), np.abs(base), base)
+    return np.power(base, exponent)
 
 
 @power.precondition

@@ -14,7 +14,7 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, float32, int32
 from thalweg._core.registry import Op, raw
 from thalweg._core.shapes import TensorShape
-from thalweg._core.tensor import Tensor, constant_value
+from thalweg._core.tensor import Tensor, constant_value, rank
 from thalweg._graphs.operations import translates
 from thalweg._ops.casting import cast
 from thalweg._ops.creation import zero, zeros
@@ -25,6 +25,12 @@ from thalweg._ops.index_math import ensure, length, true_positions
 @translates("BatchMatMul")
 def batch_product(x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Tensor:
     return raw.BatchMatMulV2(x, y, adj_x=adj_x, adj_y=adj_y)
+
+
+@translates("GatherV2")
+def gather_in_batches(params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> Tensor:
+    batch_dims += rank(indices) if batch_dims < 0 else 0
+    return raw.GatherV2(params, indices, axis, batch_dims=batch_dims)
 
 
 @translates("BatchMatMulV3")
