@@ -73,6 +73,8 @@ def _check_collectives(strategy, rank):
     sums = strategy.reduce("SUM", mixed, None)
     assert np.array_equal(sums[0], np.arange(700_001) * 3) and sums[1].shape == (0, 2)
     assert (values(sums[2]), values(sums[3])) == ([[3, 3], [3, 3]], 3)
+    square = np.arange(2**20, dtype="float32").reshape(1024, 1024)
+    assert np.array_equal(strategy.reduce("SUM", tf.transpose(square), None), 3 * square.T)
     assert values(strategy.reduce("MEAN", float(rank), axis=0)) == 1
     assert values(strategy.gather(tf.fill([rank], str(rank)), 0)) == [b"1", b"2", b"2"]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"\(1,\).*task:2 is at.*\(2,\)"):

@@ -7,6 +7,7 @@ import pytest
 from clusters import ending, free_addresses, output_of, start, workers
 
 import thalweg as tf
+from thalweg._cluster import access
 
 
 def results_of(count, folder):
@@ -75,3 +76,10 @@ def test_a_taken_port_is_named(monkeypatch):
         monkeypatch.setenv("TF_CONFIG", json.dumps(config))
         with pytest.raises(tf.errors.UnknownError, match=f"listen at {address}: the port is taken"):
             tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def test_the_token_is_the_first_line_of_its_file(tmp_path, monkeypatch):
+    (tmp_path / "token").write_bytes(b"\r\n secret \r\nfor the first cluster\r\n")
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
+    monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "token"))
+    assert access.token() == "secret"

@@ -61,8 +61,9 @@ def token() -> str:
     try:
         if not named and not path.exists():
             _create(path)
-        if found := path.read_text("utf-8-sig").strip():
-            return found
+        if lines := path.read_text("utf-8-sig").strip().splitlines():
+            # Ray reads only one line too.
+            return lines[0].strip()
         reason = "the file is empty"
     except (OSError, UnicodeError) as error:
         reason = str(error)

@@ -196,11 +196,13 @@ class Group:
         sums: dict[int, Array] = {}
         flying: deque[Any] = deque()
         for places in together.values():
-            parts = [arrays[at].reshape(-1) for at in places]
+            parts = [arrays[at] for at in places]
             total = aligned_bytes(sum(part.nbytes for part in parts)).view(parts[0].dtype)
-            source = np.ascontiguousarray(parts[0]) if len(parts) == 1 else None
+            # mpi4py does not keep a sum's buffers alive, so none may be a temporary copy.
+            is_whole = len(parts) == 1 and parts[0].flags.c_contiguous
+            source = parts[0].reshape(-1) if is_whole else None
             if source is None:
-                np.concatenate(parts, out=total)
+                np.concatenate([part.reshape(-1) for part in parts], out=total)
             step = _PIECE_BYTES // total.itemsize
             for start in range(0, len(total), step):
                 if len(flying) == _PIECES_IN_FLIGHT:
