@@ -91,7 +91,7 @@ def _needed(graph: Graph) -> list[Node]:
     wanted = {id(x) for x in graph.outputs if constant_value(x) is None}
     nodes = []
     for node in reversed(graph.live_nodes):
-        if has_effects(node._op, node._attrs) or not wanted.isdisjoint(map(id, node.outputs)):
+        if _writes(node) or not wanted.isdisjoint(map(id, node.outputs)):
             wanted.update(id(x) for x in operands(node) if constant_value(x) is None)
             nodes.append(node)
     return nodes[::-1]
@@ -142,7 +142,7 @@ class _Partition:
         for node in self.nodes:
             before = [self.producers[id(x)] for x in operands(node) if id(x) in self.producers]
             used = [self.resources.get(id(x)) for x in operands(node) if x.dtype is resource]
-            writes, is_whole = has_effects(node._op, node._attrs), self.owners[node] != SEVERAL
+            writes, is_whole = _writes(node), self.owners[node] != SEVERAL
             if node._op.stateful == "checks":
                 before += [*fence, *(x for nodes in uses.values() for x in nodes[:1] if _writes(x))]
                 checks.append(node)
@@ -150,7 +150,9 @@ class _Partition:
                 before += fence + checks if writes else fence
                 for earlier in map(uses.__getitem__, used):
                     before += earlier if writes else [x for x in earlier[:1] if _writes(x)]
-                    earlier[:] = [node] if writes else [*earlier, node]
+                    if writes:
+                        earlier.clear()
+                    earlier.append(node)
             elif writes or used or node._op.stateful:
                 before += [*fence, *checks, *(each for nodes in uses.values() for each in nodes)]
                 fence, checks = [node], []

@@ -218,8 +218,13 @@ class Task(Peer):
         """Starts the op, and gives a function that waits for its results."""
         released = _Release(list(iter(self._next_released, None)))
         request = _Request(self)
-        message = request.written((released, op, list(inputs), attrs, device, keeps))
-        reply = self.send("apply", message)
+        try:
+            message = request.written((released, op, list(inputs), attrs, device, keeps))
+            reply = self.send("apply", message)
+        except BaseException:
+            # Nothing was sent, so the task still holds them.
+            self._released.extend(released.keys)
+            raise
 
         def results() -> list[Any]:
             answer = reply()

@@ -124,9 +124,10 @@ class ClusterCoordinator:
         return trace, [*map(owned, tensors), *trace.graph.captured]
 
     def _raise_error(self) -> None:
-        if self._error is not None:
-            self._changed.wait_for(lambda: not self._running)
-            error, self._error = self._error, None
+        # Another thread may take the error while this one waits.
+        self._changed.wait_for(lambda: self._error is None or not self._running)
+        error, self._error = self._error, None
+        if error is not None:
             raise error
 
     def done(self) -> bool:

@@ -44,7 +44,7 @@ class CommunicationOptions:
         CommunicationImplementation(self.implementation)
 
     def merge(self, options: CommunicationOptions | None) -> CommunicationOptions:
-        """Whatever `options` sets takes precedence."""
+        """The size and the time limit that `options` sets take precedence."""
         if options is None:
             return self
         return CommunicationOptions(
