@@ -314,3 +314,14 @@ def test_an_epochs_permutation_is_that_of_swapping_place_by_place(count):
     for place, target in enumerate(targets):
         order[place], order[target] = order[target], order[place]
     assert _after_swaps(targets).tolist() == order
+
+
+def test_an_option_that_would_have_no_effect_is_refused():
+    options, dataset = tf.data.Options(), Dataset.range(2)
+    with pytest.raises(TypeError, match="auto_shard_policy"):
+        options.experimental_distribute.auto_shard_policy = -1
+    with pytest.raises(TypeError, match="`options`"):
+        dataset.with_options({"deterministic": False})
+    with pytest.raises(ValueError, match="with_options"):
+        dataset.options().experimental_distribute.num_devices = 2
+    assert dataset.with_options(dataset.options()).options() == options

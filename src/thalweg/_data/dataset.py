@@ -92,7 +92,7 @@ class DatasetV2(Handle):
         return f"<Dataset element_spec={self._element_spec}>"
 
     def options(self) -> Options:
-        return functools.reduce(Options.merge, self._options, Options())
+        return functools.reduce(Options.merge, self._options, Options())._frozen()
 
     def with_options(self, options: Options, name: str | None = None) -> DatasetV2:
         dataset = DatasetV2(self._handle, self._element_spec)

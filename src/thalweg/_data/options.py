@@ -1,4 +1,4 @@
-"""`tf.data.Options`. Elements always come in one order, so every option is only a hint."""
+"""`tf.data.Options`. Elements always come in one order, so all but the shard policy are hints."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class _Group:
 
     _DEFAULTS: ClassVar[dict[str, Any]]
     _ALIASES: ClassVar[dict[str, str]] = {}
+    _is_frozen = False
 
     def __init__(self) -> None:
         for name, default in self._DEFAULTS.items():
@@ -50,13 +51,33 @@ class _Group:
         if name not in self._DEFAULTS:
             known = ", ".join(self._DEFAULTS)
             raise AttributeError(f"{type(self).__name__} has no option `{name}`. It has: {known}.")
+        if self._is_frozen:
+            raise ValueError(
+                f"Setting `{name}` on the result of `Dataset.options()` has no effect. Pass new "
+                "options to `Dataset.with_options`."
+            )
+        default = self._DEFAULTS[name]
+        kind = default if isinstance(default, type) else type(default)
+        if default is not None and not isinstance(value, kind):
+            raise TypeError(f"`{name}` must be of type {kind.__name__}, but is {value!r}.")
         vars(self)[name] = value
 
+    def _frozen(self) -> Self:
+        for value in vars(self).values():
+            if isinstance(value, _Group):
+                value._frozen()
+        vars(self)["_is_frozen"] = True
+        return self
+
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+        return type(other) is type(self) and all(
+            getattr(self, name) == getattr(other, name) for name in self._DEFAULTS
+        )
 
     def merge(self, options: Self) -> Self:
         """A copy, in which whatever `options` sets takes precedence."""
+        if not isinstance(options, type(self)):
+            raise TypeError(f"`options` must be {type(self).__name__}, but is {options!r:.200}.")
         merged = type(self)()
         for name, default in self._DEFAULTS.items():
             own, given = getattr(self, name), getattr(options, name)

@@ -12,6 +12,7 @@ import numpy as np
 from thalweg._core import dtypes
 from thalweg._core.convert import convert
 from thalweg._core.errors import OpError, invalid
+from thalweg._core.registry import Op
 from thalweg._core.tensor import EagerTensor, Tensor, wrap
 from thalweg._data.dataset import DatasetV2
 from thalweg._data.interleaving import flat_map, interleave
@@ -65,13 +66,10 @@ class _FileDataset(DatasetV2):
         super().__init__(records._handle, _TEXT, [records])
 
 
-@dataset_op("TextLineDataset")
-def text_line_dataset(filenames: Tensor, compression_type: Tensor) -> Stage:
-    return _from_files(filenames, compression_type, lambda *file: _as_texts(read_lines(*file)))
+class _DelimitedDataset(_FileDataset):
+    """For formats in which a file itself says where each record ends."""
 
-
-class TextLineDataset(_FileDataset):
-    """The lines of text files, without their ends or a byte order mark."""
+    _op: Op
 
     def __init__(
         self,
@@ -82,9 +80,18 @@ class TextLineDataset(_FileDataset):
         name: str | None = None,
     ) -> None:
         compression = _or(compression_type, "")
-        super().__init__(
-            lambda paths: text_line_dataset(paths, compression), filenames, num_parallel_reads
-        )
+        super().__init__(lambda paths: self._op(paths, compression), filenames, num_parallel_reads)
+
+
+@dataset_op("TextLineDataset")
+def text_line_dataset(filenames: Tensor, compression_type: Tensor) -> Stage:
+    return _from_files(filenames, compression_type, lambda *file: _as_texts(read_lines(*file)))
+
+
+class TextLineDataset(_DelimitedDataset):
+    """The lines of text files, without their ends or a byte order mark."""
+
+    _op = text_line_dataset
 
 
 @dataset_op("TFRecordDataset")
@@ -92,21 +99,10 @@ def tf_record_dataset(filenames: Tensor, compression_type: Tensor) -> Stage:
     return _from_files(filenames, compression_type, lambda *file: _as_texts(read_records(*file)))
 
 
-class TFRecordDataset(_FileDataset):
+class TFRecordDataset(_DelimitedDataset):
     """The records of TFRecord files. Every checksum is verified."""
 
-    def __init__(
-        self,
-        filenames: Any,
-        compression_type: Any = None,
-        buffer_size: Any = None,
-        num_parallel_reads: Any = None,
-        name: str | None = None,
-    ) -> None:
-        compression = _or(compression_type, "")
-        super().__init__(
-            lambda paths: tf_record_dataset(paths, compression), filenames, num_parallel_reads
-        )
+    _op = tf_record_dataset
 
 
 @dataset_op("FixedLengthRecordDatasetV2", static=("header_bytes", "record_bytes", "footer_bytes"))
