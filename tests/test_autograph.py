@@ -274,3 +274,49 @@ def test_tracebacks_show_the_users_own_lines():
 
 def test_a_function_without_source_still_traces():
     assert tf.function(eval("lambda x: x + 1"))(tf.constant(1)) == 2
+
+
+def test_the_rows_of_a_ragged_tensor_are_walked_and_counted():
+    def weighted(rows):
+        total = 0
+        for row in rows:
+            total = 10 * total + tf.reduce_sum(row)
+        return total, len(rows)
+
+    rows = tf.ragged.constant([[1, 2], [], [4]])
+    for signature in (None, [tf.RaggedTensorSpec([None, None], tf.int32)]):
+        assert list(map(int, tf.function(weighted, signature)(rows))) == [304, 3]
+
+
+class Vocabulary(list):
+    cardinality = 1
+
+
+def even(count):
+    return tf.data.Dataset.range(count).map(lambda x: x % 2 == 0)
+
+
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        (lambda: [int(tf.constant("12")), int(2 * float(tf.constant("1.5")))], [12, 3]),
+        (lambda: sorted(tf.constant([3, 1, 2])), [1, 2, 3]),
+        (lambda: sorted(tf.constant([3, 1, 2]), reverse=True), [3, 2, 1]),
+        (lambda: max(tf.ones(1), tf.zeros(2), key=lambda x: x.shape[0]), [0, 0]),
+        (lambda: [any(even(2).repeat()), any(even(0))], [True, False]),
+        (lambda: [all(even(2).repeat()), all(even(1))], [False, True]),
+        (lambda: len(zip(even(2), even(3), strict=False)), 2),
+        (lambda: len(Vocabulary("abc")), 3),
+    ],
+)
+def test_builtins_take_traced_values(call, wanted):
+    assert np.array(tf.function(call)()).tolist() == wanted
+
+
+def test_branches_keep_the_sign_of_a_zero():
+    def zero(is_positive):
+        if is_positive:
+            return 0.0
+        return -0.0
+
+    assert np.signbit(tf.function(zero)(tf.constant(False)))

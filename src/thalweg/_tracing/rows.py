@@ -27,7 +27,7 @@ class Piece:
         self.tensor = tensor
 
 
-def _row_count(value: Any) -> Any:
+def row_count(value: Any) -> Any:
     if isinstance(value, Tensor):
         return dim_of(value, 0)
     if value.shape[0] is not None:
@@ -47,7 +47,7 @@ class Rows:
         sizes = {leaf.shape[0] for leaf in self.leaves} - {None}
         if len(sizes) > 1:
             raise ValueError(f"The first dimensions of `elems` must be equal, but are {sizes}.")
-        counts = list(map(_row_count, self.leaves))
+        counts = list(map(row_count, self.leaves))
         self.static_count: int | None = next(iter(sizes), None)
         self.count = counts[0] if self.static_count is None else self.static_count
         for count in counts:

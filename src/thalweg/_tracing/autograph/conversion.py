@@ -16,6 +16,7 @@ from typing import Any
 
 from thalweg._core.cache import BoundedCache
 from thalweg._tracing.autograph import operators, slots
+from thalweg._tracing.autograph.builtin_functions import BUILTINS
 from thalweg._tracing.autograph.syntax import snippet
 from thalweg._tracing.autograph.transform import transform
 
@@ -33,7 +34,7 @@ def converted(callee: Any) -> Any:
     if isinstance(callee, functools.partial):
         return functools.partial(converted(callee.func), *callee.args, **callee.keywords)
     if isinstance(callee, type | types.BuiltinFunctionType):
-        return operators.BUILTINS.get(callee, callee) if callee.__module__ == "builtins" else callee
+        return BUILTINS.get(callee, callee) if callee.__module__ == "builtins" else callee
     call = inspect.getattr_static(type(callee), "__call__", None)
     return (
         converted(types.MethodType(call, callee))

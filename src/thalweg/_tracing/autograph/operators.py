@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable, Sequence, Sized
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from thalweg._core import dtypes
@@ -12,11 +11,10 @@ from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
-from thalweg._ops.elementwise import dim_of
 from thalweg._tracing.autograph.slots import Slot
 from thalweg._tracing.autograph.staging import stage_if, stage_loop
 from thalweg._tracing.control_flow import Branches, LoopOptions
-from thalweg._tracing.tensor_array import TensorArray
+from thalweg._tracing.rows import row_count
 
 Thunk = Callable[[], Any]
 Slots = Callable[[], Sequence[Slot]]
@@ -97,7 +95,7 @@ def run_for(
     items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots, options: Options
 ) -> None:
     if is_traced(items):
-        start, test, item, advance = _tensor_walk(convert(items))
+        start, test, item, advance = _tensor_walk(with_rows(items))
     elif hasattr(items, "_traced_iterator") and not state.context.is_eager:
         start, test, item, advance = _iterator_walk(items._traced_iterator(), has_stopped)
     else:
@@ -126,7 +124,12 @@ def _python_for(items: Any, body: Callable[[Any], None], has_stopped: Thunk, slo
             )
 
 
-def _tensor_walk(items: Tensor) -> tuple[Any, Any, Any, Any]:
+def with_rows(value: Any) -> Any:
+    """A ragged tensor as it is, and anything else as a dense one."""
+    return value if hasattr(value, "nrows") else convert(value)
+
+
+def _tensor_walk(items: Any) -> tuple[Any, Any, Any, Any]:
     """The first position, and functions of a position: the test, the item and the next one."""
     if isinstance(items, SymbolicTensor) and items.op._op is raw.Range and items.dtype.is_integer:
         # Counting spares the range itself, whose shape may depend on data.
@@ -135,9 +138,9 @@ def _tensor_walk(items: Tensor) -> tuple[Any, Any, Any, Any]:
             raw.Assert(raw.NotEqual(delta, 0), ["The step of a range must not be zero."])
         inside = lambda at: raw.SelectV2(delta > 0, at < limit, at > limit)  # noqa: E731
         return start, inside, lambda at: at, lambda at: at + delta
-    if items._dims == ():
+    if items.shape.rank == 0:
         raise TypeError("Cannot iterate over a scalar tensor.")
-    count = dim_of(items, 0)
+    count = row_count(items)
     return 0, lambda at: at < count, lambda at: items[at], lambda at: at + 1
 
 
@@ -147,61 +150,3 @@ def _iterator_walk(iterator: Any, has_stopped: Thunk) -> tuple[Any, Any, Any, An
 
     first = iterator.get_next_as_optional()
     return first, lambda current: current.has_value(), lambda current: current.get_value(), advance
-
-
-def _length(value: Any) -> Any:
-    if isinstance(value, TensorArray):
-        return value.size()
-    if hasattr(value, "cardinality") and not state.context.is_eager:
-        count = value.cardinality()
-        raw.Assert(count >= 0, ["len() needs a dataset whose length is finite and known."])
-        return count
-    if not is_traced(value):
-        return len(value)
-    if value.shape.rank == 0:
-        raise ValueError("len() needs a tensor of rank 1 or more.")
-    return dim_of(convert(value), 0)
-
-
-def _range(*bounds: Any) -> Any:
-    if not any(map(is_traced, bounds)):
-        return range(*bounds)
-    start, limit, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return raw.Range(start, limit, step)
-
-
-def _on_tensors(builtin: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        return traced(*args, **kwargs) if any(map(is_traced, args)) else builtin(*args, **kwargs)
-
-    return dispatch
-
-
-def _extreme(pairwise: Any, whole: Any, *values: Any) -> Any:
-    return reduce(pairwise, values) if len(values) > 1 else whole(values[0], 0)
-
-
-def _on_datasets(builtin: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        has_dataset = any(hasattr(type(value), "as_numpy_iterator") for value in args)
-        return (traced if has_dataset and not state.context.is_eager else builtin)(*args, **kwargs)
-
-    return dispatch
-
-
-def _zipped(*datasets: Any) -> Any:
-    return type(datasets[0]).zip(datasets)
-
-
-BUILTINS: dict[Any, Callable[..., Any]] = {
-    builtins.enumerate: _on_datasets(enumerate, lambda items, start=0: items.enumerate(start)),
-    builtins.zip: _on_datasets(zip, _zipped),
-    builtins.map: _on_datasets(map, lambda function, *items: _zipped(*items).map(function)),
-    builtins.filter: _on_datasets(filter, lambda predicate, items: items.filter(predicate)),
-    builtins.len: _length,
-    builtins.range: _range,
-    builtins.int: _on_tensors(int, partial(raw.Cast, DstT=dtypes.int32)),
-    builtins.float: _on_tensors(float, partial(raw.Cast, DstT=dtypes.float32)),
-    builtins.max: _on_tensors(max, partial(_extreme, raw.Maximum, raw.Max)),
-    builtins.min: _on_tensors(min, partial(_extreme, raw.Minimum, raw.Min)),
-}

@@ -23,7 +23,8 @@ def _described(slot: Slot) -> str:
 
 def _is_same(first: Any, second: Any) -> bool:
     is_plain = type(first) is type(second) and isinstance(first, int | float | str | bytes)
-    return first is second or (is_plain and first == second)
+    # By `repr`, since 0.0 equals -0.0.
+    return first is second or (is_plain and repr(first) == repr(second))
 
 
 def _placeholder_for(value: Any) -> Any:
