@@ -154,3 +154,24 @@ def test_tensor_array_methods_and_their_gradients(tier):
     wanted = x[[1, 1]], x[[1, 2, 0]].ravel(), x[1:], np.float32([[1, 1], [4, 4], [2, 2]])
     assert_close(tf.function(rearranged)(x), wanted)
     assert_close(rearranged(tf.constant(x)), wanted)
+
+
+def test_a_concrete_function_knows_its_variadic_arguments():
+    one = tf.constant(1)
+    scaled = tf.function(lambda **given: given["x"] * given["n"]).get_concrete_function(x=one, n=2)
+    assert int(scaled(x=tf.constant(4))) == 8
+    first = tf.function(lambda x, *others, **named: x).get_concrete_function(one)
+    for call in (lambda: first(one, one), lambda: first(one, y=one), lambda: scaled(n=2)):
+        with pytest.raises(TypeError, match="was traced for"):
+            call()
+
+
+def test_a_loops_variables_are_counted():
+    def loop(body, **options):
+        return tf.while_loop(lambda a, b: a < 1, body, (0, 0), maximum_iterations=3, **options)
+
+    for run in (loop, tf.function(loop)):
+        with pytest.raises(ValueError, match="2 variables, but its body returns 1"):
+            run(lambda a, b: (a + 1,))
+    with pytest.raises(ValueError, match="2 variables, but 1 `shape_invariants`"):
+        tf.function(loop)(lambda a, b: (a + 1, b), shape_invariants=[[]])

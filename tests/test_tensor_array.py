@@ -152,3 +152,10 @@ def test_a_loops_gradient_does_not_save_a_growing_array_on_each_trip():
     nodes = gradient.get_concrete_function(*arguments).graph.nodes
     saved = [x._content for node in nodes for x in node.outputs if x._content is not None]
     assert saved and all(each.dtype is not tf.variant for each in saved)
+
+
+def test_a_size_or_an_index_is_not_rounded():
+    with pytest.raises(TypeError, match="integers"):
+        tf.TensorArray(tf.int32, 2.7)
+    with pytest.raises(TypeError, match="integers"):
+        tf.TensorArray(tf.int32, 2).write(1.7, 3)

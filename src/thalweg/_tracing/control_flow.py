@@ -157,10 +157,6 @@ def trace_loop(
 
     def traced_body(*tensors: Tensor) -> list[Tensor]:
         results = body(*with_components(assumed, tensors))
-        if len(results) != len(initial):
-            raise ValueError(
-                f"The loop has {len(initial)} variables, but its body returns {len(results)}."
-            )
         final[:] = map(_next_value, initial, results, names)
         return components(final)
 
@@ -258,10 +254,15 @@ def while_loop(
 
     def step(*values: Any) -> list[Any]:
         results = body(*values)
-        if not isinstance(results, list | tuple):
-            return [results]
-        is_bare = len(values) == 1 and nest.is_nested(values[0]) and len(results) != 1
-        return [results] if is_bare else list(results)
+        is_bare = not isinstance(results, list | tuple) or (
+            len(values) == 1 and nest.is_nested(values[0]) and len(results) != 1
+        )
+        listed = [results] if is_bare else list(results)
+        if len(listed) != len(values):
+            raise ValueError(
+                f"The loop has {len(values)} variables, but its body returns {len(listed)}."
+            )
+        return listed
 
     if state.context.is_eager:
         trips = 0
@@ -272,6 +273,11 @@ def while_loop(
     else:
         given = shape_invariants if is_sequence else [shape_invariants]
         invariants = [None] * len(variables) if shape_invariants is None else list(given)
+        if len(invariants) != len(variables):
+            raise ValueError(
+                f"The loop has {len(variables)} variables, but {len(invariants)} "
+                "`shape_invariants`."
+            )
         names = [f"loop variable {at}" for at in range(len(variables))]
         variables = limited_loop(cond, step, variables, invariants, names, maximum_iterations)
     if not back_prop:

@@ -158,7 +158,10 @@ class ConcreteFunction(Trackable):
         """Arguments that were not tensors when the function was traced may be left out."""
         bound = self._bound()
         for name, value in self._signature.bind_partial(*args, **kwargs).arguments.items():
-            bound.arguments[name] = conformed(value, bound.arguments[name], name)
+            traced = bound.arguments.get(name)
+            is_keywords = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            given = traced | value if traced and is_keywords else value
+            bound.arguments[name] = conformed(given, traced, name)
         arguments = Arguments((bound.args, bound.kwargs))
         if arguments.key != self._key or not fits(arguments.specs, self._specs):
             raise TypeError(f"{self.graph.name} was traced for {self.structured_input_signature}.")
@@ -196,6 +199,8 @@ class Function(Trackable):
         functools.update_wrapper(self, python_function, updated=())
         self.__name__ = getattr(python_function, "__name__", "function")
         self.python_function = python_function
+        if isinstance(input_signature, TypeSpec):
+            raise TypeError(f"`input_signature` must be a list, such as [{input_signature}].")
         self.input_signature = None if input_signature is None else tuple(input_signature)
         if not all(isinstance(spec, TypeSpec) for spec in nest.flatten(self.input_signature or ())):
             raise TypeError(

@@ -16,6 +16,7 @@ from thalweg._core.shapes import TensorShape, as_dims
 from thalweg._core.tensor import Spec, Tensor, constant_value
 from thalweg._ops import lists
 from thalweg._ops.creation import zeros
+from thalweg._ops.index_math import as_index
 from thalweg._tracing.control_flow import while_loop
 from thalweg._tracing.specs import CompositeTensor, TypeSpec
 
@@ -62,7 +63,7 @@ class TensorArray(CompositeTensor):
         self._fixed_size = -1
         self._contents: Tensor | Items = [] if flow is None else flow
         if size is not None:
-            count = raw.Cast(size, DstT=dtypes.int32)
+            count = as_index(size, dtypes.int32)
             self._note_size(constant_value(count))
             if not state.context.is_eager:
                 self._contents = self._reserved(count)
@@ -139,10 +140,11 @@ class TensorArray(CompositeTensor):
         if not state.context.is_eager:
             return index
         size: Any = self.size() if self._items is None else len(self._items)
-        if int(index) < 0 or (int(index) >= size and not may_grow):
-            reason = f"Index {int(index)} is outside a TensorArray of size {int(size)}."
+        at = index if type(index) is int else int(as_index(index))
+        if at < 0 or (at >= size and not may_grow):
+            reason = f"Index {at} is outside a TensorArray of size {int(size)}."
             raise OutOfRangeError(None, None, reason)
-        return int(index)
+        return at
 
     def _written(self) -> list[Tensor]:
         """All of the Python list, with zeros for what was never written. Else nothing."""
