@@ -320,3 +320,36 @@ def test_branches_keep_the_sign_of_a_zero():
         return -0.0
 
     assert np.signbit(tf.function(zero)(tf.constant(False)))
+
+
+def operands(a, b):
+    flag = 1 if (a and b > 2) or not (b or []) else 0
+    return a or b, a and b, a or 7, flag
+
+
+@pytest.mark.parametrize("pair", [(0, 5), (2, 5), (2, 0), (0, 0)])
+def test_and_and_or_give_an_operand(pair):
+    assert tuple(map(int, tf.function(operands)(*map(tf.constant, pair)))) == operands(*pair)
+
+
+def test_a_limited_loop_leaves_an_iterator_its_next_element():
+    @tf.function
+    def third(numbers):
+        for _ in numbers:
+            tf.autograph.experimental.set_loop_options(maximum_iterations=2)
+        return next(numbers)
+
+    assert third(iter(tf.data.Dataset.range(5))) == 2
+
+
+def test_a_name_that_nothing_reads_can_be_deleted():
+    def tidy(n):
+        scratch = n
+        if n > 0:
+            scratch = n + 1
+        for at in tf.range(n):
+            square = at * at
+        del scratch, square
+        return n
+
+    assert tf.function(tidy)(tf.constant(2)) == 2

@@ -30,6 +30,11 @@ def _truth(value: Any) -> Tensor:
     return tensor if tensor.dtype.is_bool else raw.Cast(tensor, DstT=dtypes.bool_)
 
 
+def tested(value: Any) -> Any:
+    """An operand of `and` or `or` of which only the truth matters, so its type may be any."""
+    return _truth(value) if is_traced(value) else bool(value)
+
+
 def run_if(test: Any, body: Thunk, otherwise: Thunk, slots: Slots) -> None:
     if is_traced(test):
         stage_if(_truth(test), body, otherwise, slots())
@@ -48,13 +53,13 @@ def choose(test: Any, first: Thunk, second: Thunk) -> Any:
 def both(first: Any, rest: Thunk) -> Any:
     if not is_traced(first):
         return first and rest()
-    return choose(first, lambda: _truth(rest()), lambda: False)
+    return choose(first, rest, lambda: first)
 
 
 def either(first: Any, rest: Thunk) -> Any:
     if not is_traced(first):
         return first or rest()
-    return choose(first, lambda: True, lambda: _truth(rest()))
+    return choose(first, lambda: first, rest)
 
 
 def negated(value: Any) -> Any:
@@ -74,7 +79,7 @@ def run_while(test: Thunk, body: Thunk, has_stopped: Thunk, slots: Slots, option
     """A loop that starts in Python is traced from the moment its condition becomes a tensor."""
 
     def goes_on() -> Any:
-        return both(negated(has_stopped()), test)
+        return both(negated(has_stopped()), lambda: tested(test()))
 
     def step(_: Tensor) -> list[Tensor]:
         body()
@@ -94,13 +99,16 @@ def run_while(test: Thunk, body: Thunk, has_stopped: Thunk, slots: Slots, option
 def run_for(
     items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots, options: Options
 ) -> None:
-    if is_traced(items):
-        start, test, item, advance = _tensor_walk(with_rows(items))
-    elif hasattr(items, "_traced_iterator") and not state.context.is_eager:
-        start, test, item, advance = _iterator_walk(items._traced_iterator(), has_stopped)
-    else:
+    is_dataset = hasattr(items, "_traced_iterator") and not state.context.is_eager
+    if not is_dataset and not is_traced(items):
         _python_for(items, body, has_stopped, slots)
         return
+    given = options() or LoopOptions()
+    start, test, item, advance = (
+        _iterator_walk(items._traced_iterator(), has_stopped, given.maximum_iterations)
+        if is_dataset
+        else _tensor_walk(with_rows(items))
+    )
 
     def step(position: Any) -> list[Any]:
         body(item(position))
@@ -109,7 +117,7 @@ def run_for(
     def goes_on(position: Any) -> Tensor:
         return test(position) if has_stopped() is False else test(position) & ~_truth(has_stopped())
 
-    stage_loop(goes_on, step, [start], slots(), options())
+    stage_loop(goes_on, step, [start], slots(), given)
 
 
 def _python_for(items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots) -> None:
@@ -144,9 +152,17 @@ def _tensor_walk(items: Any) -> tuple[Any, Any, Any, Any]:
     return 0, lambda at: at < count, lambda at: items[at], lambda at: at + 1
 
 
-def _iterator_walk(iterator: Any, has_stopped: Thunk) -> tuple[Any, Any, Any, Any]:
-    def advance(current: Any) -> Any:
-        return choose(has_stopped(), lambda: current, iterator.get_next_as_optional)
+def _iterator_walk(iterator: Any, has_stopped: Thunk, limit: Any) -> tuple[Any, Any, Any, Any]:
+    """A position is an optional element, and with a `limit` the number of trips that are left.
 
-    first = iterator.get_next_as_optional()
-    return first, lambda current: current.has_value(), lambda current: current.get_value(), advance
+    The last trip takes no further element, which later users of the iterator would miss.
+    """
+
+    def advance(position: list[Any]) -> list[Any]:
+        current, left = position
+        left = None if left is None else left - 1
+        is_last = has_stopped() if left is None else either(has_stopped(), lambda: left <= 0)
+        return [choose(is_last, lambda: current, iterator.get_next_as_optional), left]
+
+    first = [iterator.get_next_as_optional(), limit]
+    return first, lambda at: at[0].has_value(), lambda at: at[0].get_value(), advance

@@ -21,6 +21,11 @@ def _described(slot: Slot) -> str:
     return "the return value" if slot.name == RESULT else f"'{slot.name}'"
 
 
+def _dropped(slot: Slot) -> Undefined:
+    """The name stays bound, since a `del` may follow."""
+    return Undefined(f"{_described(slot)} was set in a traced branch or loop, and not kept.")
+
+
 def _is_same(first: Any, second: Any) -> bool:
     is_plain = type(first) is type(second) and isinstance(first, int | float | str | bytes)
     # By `repr`, since 0.0 equals -0.0.
@@ -65,7 +70,7 @@ def stage_if(
     pending = []
     for slot, first, second in zip(slots, *branches.returned, strict=True):
         if slot.need == "unread" or first is second:
-            slot.set(first if first is second else UNSET)
+            slot.set(first if first is second else _dropped(slot))
             continue
         if slot.name == RESULT:
             first, second = (
@@ -122,6 +127,8 @@ def stage_loop(
     for slot in others:
         if slot.need == "closure":
             slot.set(Undefined(f"{_described(slot)} must be defined before the loop that sets it."))
+        elif slot.need == "unread":
+            slot.set(_dropped(slot))
 
 
 def _has_no_value(value: Any) -> bool:

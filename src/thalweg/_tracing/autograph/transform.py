@@ -35,6 +35,13 @@ def _is_stable(node: ast.expr, changed: set[str]) -> bool:
     return isinstance(node, ast.Constant)
 
 
+def _as_test(node: ast.expr) -> ast.expr:
+    """In a condition, `and` and `or` give a truth value. Elsewhere they give an operand."""
+    if isinstance(node, ast.BoolOp):
+        node.values = [_expression("ag__.tested(X)", x, X=_as_test(x)) for x in node.values]
+    return node
+
+
 def transform(function: ast.FunctionDef | ast.Lambda, class_name: str | None) -> Any:
     if not contains(ast.iter_child_nodes(function), SUSPENDS):
         _Transformer(function, class_name).run()
@@ -113,11 +120,13 @@ class _Transformer(ast.NodeTransformer):
         chosen, first = self._closure(node.body, node)
         otherwise, second = self._closure(node.orelse, node)
         call = f"ag__.run_if(TEST, {chosen}, {otherwise}, SLOTS)"
-        return first + second + snippet(call, node, TEST=self.visit(node.test), SLOTS=slots)
+        return (
+            first + second + snippet(call, node, TEST=self.visit(_as_test(node.test)), SLOTS=slots)
+        )
 
     def visit_While(self, node: ast.While) -> Any:
         slots, options = self._slots(node), self._loop_options(node)
-        test, first = self._closure(snippet("return TEST", node, TEST=node.test), node)
+        test, first = self._closure(snippet("return TEST", node, TEST=_as_test(node.test)), node)
         body, second = self._closure(node.body, node)
         call = f"ag__.run_while({test}, {body}, {self._stop_test(node)}, SLOTS, lambda: OPTIONS)"
         return first + second + snippet(call, node, SLOTS=slots, OPTIONS=options)
@@ -165,12 +174,9 @@ class _Transformer(ast.NodeTransformer):
         return result
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        self.generic_visit(node)
-        return (
-            _expression("ag__.negated(X)", node, X=node.operand)
-            if isinstance(node.op, ast.Not)
-            else node
-        )
+        if not isinstance(node.op, ast.Not):
+            return self.generic_visit(node)
+        return _expression("ag__.negated(X)", node, X=self.visit(_as_test(node.operand)))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         """`a < b < c` is `a < b and b < c`, when `b` can safely be read twice."""
@@ -184,6 +190,7 @@ class _Transformer(ast.NodeTransformer):
         return self.visit(ast.copy_location(ast.BoolOp(ast.And(), links), node))
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
+        node.test = _as_test(node.test)
         self.generic_visit(node)
         if contains([node], ast.NamedExpr):
             return node
@@ -191,6 +198,7 @@ class _Transformer(ast.NodeTransformer):
         return _expression(text, node, TEST=node.test, FIRST=node.body, SECOND=node.orelse)
 
     def visit_Assert(self, node: ast.Assert) -> Any:
+        node.test = _as_test(node.test)
         self.generic_visit(node)
         message = node.msg or _expression("None", node)
         return snippet(
