@@ -63,7 +63,7 @@ class TensorArray(CompositeTensor):
         self._fixed_size = -1
         self._contents: Tensor | Items = [] if flow is None else flow
         if size is not None:
-            count = as_index(size, dtypes.int32)
+            count: Any = as_index(size, dtypes.int32)
             self._note_size(constant_value(count))
             if not state.context.is_eager:
                 self._contents = self._reserved(count)
@@ -140,7 +140,8 @@ class TensorArray(CompositeTensor):
         if not state.context.is_eager:
             return index
         size: Any = self.size() if self._items is None else len(self._items)
-        at = index if type(index) is int else int(as_index(index))
+        given: Any = index if type(index) is int else as_index(index)
+        at = int(given)
         if at < 0 or (at >= size and not may_grow):
             reason = f"Index {at} is outside a TensorArray of size {int(size)}."
             raise OutOfRangeError(None, None, reason)
