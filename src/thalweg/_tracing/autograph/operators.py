@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable, Sequence, Sized
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from thalweg._core import dtypes
@@ -12,11 +11,10 @@ from thalweg._core.context import state
 from thalweg._core.convert import convert
 from thalweg._core.registry import raw
 from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
-from thalweg._ops.elementwise import dim_of
 from thalweg._tracing.autograph.slots import Slot
 from thalweg._tracing.autograph.staging import stage_if, stage_loop
 from thalweg._tracing.control_flow import Branches, LoopOptions
-from thalweg._tracing.tensor_array import TensorArray
+from thalweg._tracing.rows import row_count
 
 Thunk = Callable[[], Any]
 Slots = Callable[[], Sequence[Slot]]
@@ -30,6 +28,11 @@ def is_traced(value: Any) -> bool:
 def _truth(value: Any) -> Tensor:
     tensor = convert(value if isinstance(value, TensorLike) else bool(value))
     return tensor if tensor.dtype.is_bool else raw.Cast(tensor, DstT=dtypes.bool_)
+
+
+def tested(value: Any) -> Any:
+    """An operand of `and` or `or` of which only the truth matters, so its type may be any."""
+    return _truth(value) if is_traced(value) else bool(value)
 
 
 def run_if(test: Any, body: Thunk, otherwise: Thunk, slots: Slots) -> None:
@@ -50,13 +53,13 @@ def choose(test: Any, first: Thunk, second: Thunk) -> Any:
 def both(first: Any, rest: Thunk) -> Any:
     if not is_traced(first):
         return first and rest()
-    return choose(first, lambda: _truth(rest()), lambda: False)
+    return choose(first, rest, lambda: first)
 
 
 def either(first: Any, rest: Thunk) -> Any:
     if not is_traced(first):
         return first or rest()
-    return choose(first, lambda: True, lambda: _truth(rest()))
+    return choose(first, lambda: first, rest)
 
 
 def negated(value: Any) -> Any:
@@ -76,7 +79,7 @@ def run_while(test: Thunk, body: Thunk, has_stopped: Thunk, slots: Slots, option
     """A loop that starts in Python is traced from the moment its condition becomes a tensor."""
 
     def goes_on() -> Any:
-        return both(negated(has_stopped()), test)
+        return both(negated(has_stopped()), lambda: tested(test()))
 
     def step(_: Tensor) -> list[Tensor]:
         body()
@@ -96,13 +99,16 @@ def run_while(test: Thunk, body: Thunk, has_stopped: Thunk, slots: Slots, option
 def run_for(
     items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots, options: Options
 ) -> None:
-    if is_traced(items):
-        start, test, item, advance = _tensor_walk(convert(items))
-    elif hasattr(items, "_traced_iterator") and not state.context.is_eager:
-        start, test, item, advance = _iterator_walk(items._traced_iterator(), has_stopped)
-    else:
+    is_dataset = hasattr(items, "_traced_iterator") and not state.context.is_eager
+    if not is_dataset and not is_traced(items):
         _python_for(items, body, has_stopped, slots)
         return
+    given = options() or LoopOptions()
+    start, test, item, advance = (
+        _iterator_walk(items._traced_iterator(), has_stopped, given.maximum_iterations)
+        if is_dataset
+        else _tensor_walk(with_rows(items))
+    )
 
     def step(position: Any) -> list[Any]:
         body(item(position))
@@ -111,7 +117,7 @@ def run_for(
     def goes_on(position: Any) -> Tensor:
         return test(position) if has_stopped() is False else test(position) & ~_truth(has_stopped())
 
-    stage_loop(goes_on, step, [start], slots(), options())
+    stage_loop(goes_on, step, [start], slots(), given)
 
 
 def _python_for(items: Any, body: Callable[[Any], None], has_stopped: Thunk, slots: Slots) -> None:
@@ -126,7 +132,12 @@ def _python_for(items: Any, body: Callable[[Any], None], has_stopped: Thunk, slo
             )
 
 
-def _tensor_walk(items: Tensor) -> tuple[Any, Any, Any, Any]:
+def with_rows(value: Any) -> Any:
+    """A ragged tensor as it is, and anything else as a dense one."""
+    return value if hasattr(value, "nrows") else convert(value)
+
+
+def _tensor_walk(items: Any) -> tuple[Any, Any, Any, Any]:
     """The first position, and functions of a position: the test, the item and the next one."""
     if isinstance(items, SymbolicTensor) and items.op._op is raw.Range and items.dtype.is_integer:
         # Counting spares the range itself, whose shape may depend on data.
@@ -135,73 +146,23 @@ def _tensor_walk(items: Tensor) -> tuple[Any, Any, Any, Any]:
             raw.Assert(raw.NotEqual(delta, 0), ["The step of a range must not be zero."])
         inside = lambda at: raw.SelectV2(delta > 0, at < limit, at > limit)  # noqa: E731
         return start, inside, lambda at: at, lambda at: at + delta
-    if items._dims == ():
+    if items.shape.rank == 0:
         raise TypeError("Cannot iterate over a scalar tensor.")
-    count = dim_of(items, 0)
+    count = row_count(items)
     return 0, lambda at: at < count, lambda at: items[at], lambda at: at + 1
 
 
-def _iterator_walk(iterator: Any, has_stopped: Thunk) -> tuple[Any, Any, Any, Any]:
-    def advance(current: Any) -> Any:
-        return choose(has_stopped(), lambda: current, iterator.get_next_as_optional)
+def _iterator_walk(iterator: Any, has_stopped: Thunk, limit: Any) -> tuple[Any, Any, Any, Any]:
+    """A position is an optional element, and with a `limit` the number of trips that are left.
 
-    first = iterator.get_next_as_optional()
-    return first, lambda current: current.has_value(), lambda current: current.get_value(), advance
+    The last trip takes no further element, which later users of the iterator would miss.
+    """
 
+    def advance(position: list[Any]) -> list[Any]:
+        current, left = position
+        left = None if left is None else left - 1
+        is_last = has_stopped() if left is None else either(has_stopped(), lambda: left <= 0)
+        return [choose(is_last, lambda: current, iterator.get_next_as_optional), left]
 
-def _length(value: Any) -> Any:
-    if isinstance(value, TensorArray):
-        return value.size()
-    if hasattr(value, "cardinality") and not state.context.is_eager:
-        count = value.cardinality()
-        raw.Assert(count >= 0, ["len() needs a dataset whose length is finite and known."])
-        return count
-    if not is_traced(value):
-        return len(value)
-    if value.shape.rank == 0:
-        raise ValueError("len() needs a tensor of rank 1 or more.")
-    return dim_of(convert(value), 0)
-
-
-def _range(*bounds: Any) -> Any:
-    if not any(map(is_traced, bounds)):
-        return range(*bounds)
-    start, limit, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return raw.Range(start, limit, step)
-
-
-def _on_tensors(builtin: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        return traced(*args, **kwargs) if any(map(is_traced, args)) else builtin(*args, **kwargs)
-
-    return dispatch
-
-
-def _extreme(pairwise: Any, whole: Any, *values: Any) -> Any:
-    return reduce(pairwise, values) if len(values) > 1 else whole(values[0], 0)
-
-
-def _on_datasets(builtin: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        has_dataset = any(hasattr(type(value), "as_numpy_iterator") for value in args)
-        return (traced if has_dataset and not state.context.is_eager else builtin)(*args, **kwargs)
-
-    return dispatch
-
-
-def _zipped(*datasets: Any) -> Any:
-    return type(datasets[0]).zip(datasets)
-
-
-BUILTINS: dict[Any, Callable[..., Any]] = {
-    builtins.enumerate: _on_datasets(enumerate, lambda items, start=0: items.enumerate(start)),
-    builtins.zip: _on_datasets(zip, _zipped),
-    builtins.map: _on_datasets(map, lambda function, *items: _zipped(*items).map(function)),
-    builtins.filter: _on_datasets(filter, lambda predicate, items: items.filter(predicate)),
-    builtins.len: _length,
-    builtins.range: _range,
-    builtins.int: _on_tensors(int, partial(raw.Cast, DstT=dtypes.int32)),
-    builtins.float: _on_tensors(float, partial(raw.Cast, DstT=dtypes.float32)),
-    builtins.max: _on_tensors(max, partial(_extreme, raw.Maximum, raw.Max)),
-    builtins.min: _on_tensors(min, partial(_extreme, raw.Minimum, raw.Min)),
-}
+    first = [iterator.get_next_as_optional(), limit]
+    return first, lambda at: at[0].has_value(), lambda at: at[0].get_value(), advance
