@@ -175,3 +175,16 @@ def test_a_loops_variables_are_counted():
             run(lambda a, b: (a + 1,))
     with pytest.raises(ValueError, match="2 variables, but 1 `shape_invariants`"):
         tf.function(loop)(lambda a, b: (a + 1, b), shape_invariants=[[]])
+
+
+def test_a_variable_made_from_a_large_argument_keeps_its_own_copy():
+    made, array = [], np.ones(1 << 16, "float32")
+
+    @tf.function
+    def remember(x):
+        if not made:
+            made.append(tf.Variable(x))
+
+    remember(array)
+    array[:] = 2
+    assert made[0].numpy().max() == 1

@@ -219,12 +219,13 @@ class Group:
 
     def gather(self, data: bytes) -> list[bytes]:
         """Every worker's bytes. Their lengths may differ."""
-        lengths = np.empty(self.size, np.int64)
-        self._wait(self._world.Iallgather(np.array([len(data)], np.int64), lengths))
-        joined = np.empty(lengths.sum(), np.uint8)
-        own = np.frombuffer(data, np.uint8)
-        self._wait(self._world.Iallgatherv(own, (joined, lengths.tolist())))
-        return [part.tobytes() for part in np.split(joined, lengths.cumsum()[:-1])]
+        length, lengths = np.array([len(data)], np.int64), np.empty(self.size, np.int64)
+        self._wait(self._world.Iallgather(length, lengths))
+        # `Iallgatherv` would spare the padding, but mpi4py frees its counts while MPI may use them.
+        rows = np.empty((self.size, lengths.max()), np.uint8)
+        own = data.ljust(rows.shape[1], b"\0")
+        self._wait(self._world.Iallgather(own, rows))
+        return [row[:size].tobytes() for row, size in zip(rows, lengths, strict=True)]
 
     def broadcast(self, data: bytes) -> bytes:
         """The first worker's bytes."""

@@ -15,7 +15,8 @@ from thalweg._data.dataset import DatasetV2, method, require_dataset
 from thalweg._data.functions import ElementFunction, Traced, argument_specs, trace
 from thalweg._data.mapping import mapped
 from thalweg._data.stage import AUTOTUNE, END, Items, Run, Stage, at_least, dataset_op
-from thalweg._data.threads import Ahead, Pace, Workers, parallelism, processor_count
+from thalweg._data.threads import Ahead, Pace, Workers, parallelism
+from thalweg._devices.processors import schedulable_count
 
 
 def _opened(datasets: Stage, run: Run) -> Iterator[Items]:
@@ -83,7 +84,7 @@ def _started_early(
 
 
 def _lengths(cycle_length: int, block_length: int) -> tuple[int, int]:
-    cycle = processor_count() if cycle_length == AUTOTUNE else cycle_length
+    cycle = schedulable_count() if cycle_length == AUTOTUNE else cycle_length
     return at_least(1, "cycle_length", cycle), at_least(1, "block_length", block_length)
 
 

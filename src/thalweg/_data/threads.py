@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import os
 import queue
 import threading
 import time
@@ -13,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from thalweg._data.stage import AUTOTUNE, END, Items, at_least
+from thalweg._devices.processors import processor_count
 
 # Waking a thread and passing it the interpreter's lock costs a good part of this.
 _WORTH_A_THREAD_SECONDS = 5e-4
@@ -23,10 +23,6 @@ _IDLE_SECONDS = 1.0
 _CLOSING_SECONDS = 1.0
 # Beyond this, threads mostly wait for the interpreter's lock.
 _MOST_AUTOMATIC_THREADS = 8
-
-
-def processor_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def parallelism(num_parallel_calls: Any) -> int:

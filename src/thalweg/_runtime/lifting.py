@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from thalweg._core.context import Context, entered, state
 from thalweg._core.graph import Graph, Values, replay_node
 from thalweg._core.tensor import SymbolicTensor, Tensor
+from thalweg._runtime.borrowing import owned
 from thalweg._runtime.eager import EagerContext
 
 
@@ -51,7 +52,7 @@ def lifted(tensor: Tensor) -> Tensor:
             f"A variable's initial value depends on {tensor!r}, which has no value yet. Create "
             "the variable outside the function, or give it a function as its initial value."
         )
-    values: Values = {key: lifted(outer[key]) for key in needed}
+    values: Values = {key: lifted(owned(outer[key])) for key in needed}
     for node in nodes:
         replay_node(node, values)
     return values[id(tensor)]

@@ -21,7 +21,6 @@ from thalweg._core.graph import Graph
 from thalweg._core.registry import apply
 from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, unwrap
 from thalweg._ops import control
-from thalweg._runtime.borrowing import owned
 from thalweg._runtime.executor import Executor
 from thalweg._runtime.names import name_scope
 from thalweg._runtime.trackable import Trackable
@@ -80,7 +79,7 @@ class ConcreteFunction(Trackable):
         with graph.as_default(), name_scope(""):
             leaves = [placeholder(spec, graph) for spec in specs]
             examples = zip(graph.parameters, arguments.tensors, strict=True)
-            graph.examples = {id(p): owned(x) for p, x in examples if isinstance(x, Tensor)}
+            graph.examples = {id(p): x for p, x in examples if isinstance(x, Tensor)}
             args, kwargs = arguments.with_leaves(leaves)
             for name, value in _named_arguments(self._signature.bind(*args, **kwargs)):
                 for parameter in filter(_is_parameter, components(value)):
