@@ -15,7 +15,7 @@ import pytest
 from helpers import run_python
 
 import thalweg as tf
-from thalweg._runtime import trackable
+from thalweg._state import trackable
 
 FIXTURES = Path(__file__).parent / "fixtures"
 Checkpoint, Manager = tf.train.Checkpoint, tf.train.CheckpointManager

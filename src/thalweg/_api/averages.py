@@ -10,7 +10,7 @@ from thalweg._core.context import eagerly, state
 from thalweg._core.convert import convert
 from thalweg._core.errors import NotBuiltError
 from thalweg._core.registry import raw
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 
 
 @export("train.ExponentialMovingAverage")

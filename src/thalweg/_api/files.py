@@ -13,7 +13,7 @@ from thalweg._core import errors
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
 from thalweg._formats.files import accessing, local_path, matching_paths, replacing
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 
 
 @export("io.gfile.GFile")

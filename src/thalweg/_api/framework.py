@@ -15,8 +15,8 @@ from thalweg._core.graph import Graph, Node
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import SymbolicTensor, Tensor, TensorLike, constant_value
-from thalweg._runtime import lifting, names, variables
-from thalweg._runtime.module import Module
+from thalweg._state import lifting, names, variables
+from thalweg._state.module import Module
 from thalweg._tracing import function
 from thalweg._tracing.tensor_array import TensorArray, TensorArraySpec
 from thalweg._transforms.gradient_tape import GradientTape

@@ -14,7 +14,7 @@ from thalweg._core.convert import convert
 from thalweg._core.dtypes import DType, as_dtype
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 
 
 @dataclass(eq=False)

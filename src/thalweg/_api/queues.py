@@ -13,7 +13,7 @@ from thalweg._core.errors import invalid
 from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor, constant_value, unwrap, wrap
-from thalweg._runtime.seeds import seed_pair
+from thalweg._state.seeds import seed_pair
 
 _shared: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 

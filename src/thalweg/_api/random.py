@@ -17,7 +17,7 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
 from thalweg._ops.elementwise import dim_of
 from thalweg._ops.random import PHILOX
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 
 # A key and a counter.
 Stream = tuple[Tensor, Tensor]

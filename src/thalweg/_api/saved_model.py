@@ -6,7 +6,7 @@ from typing import Any
 
 from thalweg._api.exports import export, export_all
 from thalweg._models.options import LoadOptions, SaveOptions
-from thalweg._runtime.resources import Asset, TrackableResource
+from thalweg._state.resources import Asset, TrackableResource
 
 _CONSTANTS = {
     "ASSETS_DIRECTORY": "assets",

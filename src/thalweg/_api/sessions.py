@@ -20,8 +20,8 @@ from thalweg._formats.files import local_path
 from thalweg._graphs import freezing, graph_defs, meta_graphs, open_graph, session, wrapping
 from thalweg._graphs.open_graph import OpenGraph, default_graph
 from thalweg._graphs.variables import GLOBAL, LOCAL, TRAINABLE
-from thalweg._runtime.names import name_scope, scoped_name
-from thalweg._runtime.variables import Variable
+from thalweg._state.names import name_scope, scoped_name
+from thalweg._state.variables import Variable
 
 for _name in """
     AttrValue ConfigProto GPUOptions GraphDef MetaGraphDef NameAttrList NodeDef TensorInfo

@@ -6,7 +6,7 @@ from typing import Any
 
 from thalweg._api.exports import export
 from thalweg._checkpoints.object_graph import ObjectGraph
-from thalweg._runtime.trackable import children_of
+from thalweg._state.trackable import children_of
 
 
 @export("train.TrackableView")

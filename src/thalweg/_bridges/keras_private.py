@@ -16,7 +16,7 @@ from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, constant_value
 from thalweg._data.dataset import DatasetV2
 from thalweg._distribute.default import get_replica_context, needs_no_merge_call
 from thalweg._distribute.inputs import DistributedDataset
-from thalweg._runtime import trackable
+from thalweg._state import trackable
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.sparse import SparseTensor
 from thalweg._tracing.control_flow import cond

@@ -25,8 +25,8 @@ from thalweg._data.dataset import DatasetV2
 from thalweg._formats import bundle
 from thalweg._formats.files import local_path
 from thalweg._ops.callbacks import eager_py_func
-from thalweg._runtime.trackable import AutoTrackable, Trackable, catch_up, children_of
-from thalweg._runtime.variables import Variable
+from thalweg._state.trackable import AutoTrackable, Trackable, catch_up, children_of
+from thalweg._state.variables import Variable
 
 
 @dataclass

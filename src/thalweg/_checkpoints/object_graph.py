@@ -12,7 +12,7 @@ from thalweg._core.dtypes import string
 from thalweg._core.errors import damaged
 from thalweg._core.tensor import Array, EagerTensor, Tensor, wrap
 from thalweg._formats import bundle, messages
-from thalweg._runtime.trackable import children_of
+from thalweg._state.trackable import children_of
 
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 

@@ -13,7 +13,7 @@ from thalweg._checkpoints.state_file import latest_checkpoint
 from thalweg._core.dtypes import DType
 from thalweg._formats import bundle, messages
 from thalweg._formats.files import local_path
-from thalweg._runtime.trackable import children_of
+from thalweg._state.trackable import children_of
 
 _POLL_SECONDS = 1.0
 

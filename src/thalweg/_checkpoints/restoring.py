@@ -21,7 +21,7 @@ from thalweg._checkpoints.object_graph import (
 from thalweg._checkpoints.waiting import Waiting, can_hold_state
 from thalweg._core.errors import damaged
 from thalweg._formats import bundle
-from thalweg._runtime.trackable import Trackable, children_of, items_of
+from thalweg._state.trackable import Trackable, children_of, items_of
 
 # An object keeps its number when it is pickled, so these grow from one process to the next.
 _serial_numbers = itertools.count(time.time_ns())

@@ -9,7 +9,7 @@ from thalweg._checkpoints import values
 from thalweg._checkpoints.object_graph import ObjectGraph
 from thalweg._checkpoints.restoring import Restoration
 from thalweg._formats import bundle
-from thalweg._runtime.trackable import catch_up
+from thalweg._state.trackable import catch_up
 
 _MOST_LISTED = 10
 

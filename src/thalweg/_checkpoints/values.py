@@ -14,7 +14,7 @@ from thalweg._core.dtypes import DType, string, variant
 from thalweg._core.errors import UnimplementedError, invalid
 from thalweg._formats import bundle
 from thalweg._ops.state import Storage
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 
 VALUE = "VARIABLE_VALUE"
 # A variable of this size lets go of its old value before the new one is read.

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from thalweg._runtime.trackable import Trackable, watches
+from thalweg._state.trackable import Trackable, watches
 
 # Is given the object that has appeared.
 Resume = Callable[[Any], None]

@@ -26,7 +26,7 @@ from thalweg._core.tensor import Array, EagerTensor, Spec, unwrap
 from thalweg._data.stage import Stage
 from thalweg._ops.state import Storage
 from thalweg._ops.tables import Table
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 from thalweg._tracing.specs import TypeSpec
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])

@@ -22,8 +22,9 @@ from thalweg._data.randomness import (
 )
 from thalweg._data.stage import Element, Run
 from thalweg._data.structure import flat_specs, specs_of, structured
-from thalweg._runtime import placement, seeds
+from thalweg._runtime import placement
 from thalweg._runtime.executor import executor_of
+from thalweg._state import seeds
 from thalweg._tracing.specs import components
 
 _LONGEST_SHOWN = 300

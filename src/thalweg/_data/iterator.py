@@ -23,7 +23,7 @@ from thalweg._data.handle import Handle, HandleSpec
 from thalweg._data.optional import Optional
 from thalweg._data.stage import Element, Run, Stage
 from thalweg._data.structure import flat_specs, leaf_specs, structured
-from thalweg._runtime.trackable import Trackable, catch_up
+from thalweg._state.trackable import Trackable, catch_up
 
 _MOST_TRACED_STEPS = 10_000
 

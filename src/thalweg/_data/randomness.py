@@ -18,7 +18,7 @@ from thalweg._core.tensor import EagerTensor, Tensor, TensorLike, unwrap, wrap
 from thalweg._data.stage import Run, Start
 from thalweg._ops.random import random_bits
 from thalweg._ops.state import Storage
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 
 _WORDS_PER_BLOCK = 4
 _MOST_BLOCKS = 4096

@@ -23,7 +23,7 @@ from thalweg._distribute.reductions import Exchange
 from thalweg._distribute.strategy import LOCAL_TASK, Strategy, StrategyExtended, full_name
 from thalweg._distribute.variables import MirroredVariable, SyncOnReadVariable, shared_copy
 from thalweg._runtime.device_scopes import DeviceScope, parsed
-from thalweg._runtime.variables import VariableSynchronization
+from thalweg._state.variables import VariableSynchronization
 
 
 def _local_devices(kind: str) -> list[str]:

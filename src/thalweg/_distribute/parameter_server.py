@@ -18,7 +18,7 @@ from thalweg._core.dtypes import resource
 from thalweg._core.tensor import wrap
 from thalweg._distribute.strategy import Strategy, StrategyExtended, full_name
 from thalweg._distribute.variables import shared_copy
-from thalweg._runtime.variables import Variable, plain_variables
+from thalweg._state.variables import Variable, plain_variables
 
 _companion: ContextVar[Any] = ContextVar("companion", default=None)
 

@@ -16,7 +16,7 @@ from thalweg._distribute.scopes import Role, scope_of
 from thalweg._distribute.values import DistributedValues, Mirrored
 from thalweg._ops import state as state_ops
 from thalweg._runtime.device_scopes import DeviceScope
-from thalweg._runtime.variables import Variable, VariableAggregation, plain_variables
+from thalweg._state.variables import Variable, VariableAggregation, plain_variables
 from thalweg._transforms.indexed_slices import IndexedSlices
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from thalweg._ops.elementwise import dim_of
 from thalweg._ops.random import PHILOX
 from thalweg._ops.seeded import Stream, seed_from
 from thalweg._ops.text.lines import read_lines
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 from thalweg._tracing.control_flow import while_loop
 
 

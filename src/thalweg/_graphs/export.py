@@ -13,7 +13,7 @@ from thalweg._core.tensor import Spec, Tensor, spec_of
 from thalweg._formats.op_signatures import set_attr, signature_of
 from thalweg._graphs.operations import is_storable
 from thalweg._graphs.writer import Functions, Parameter, Port, Writer
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 
 
 class Seeds(NamedTuple):

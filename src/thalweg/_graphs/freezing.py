@@ -12,7 +12,7 @@ from thalweg._core.registry import apply, raw
 from thalweg._core.tensor import EagerTensor, Tensor, spec_of
 from thalweg._graphs.functions import LoadedFunction
 from thalweg._ops import control, state
-from thalweg._runtime.seeds import seeds_of
+from thalweg._state.seeds import seeds_of
 from thalweg._tracing.function import ConcreteFunction
 from thalweg._tracing.specs import TensorSpec
 

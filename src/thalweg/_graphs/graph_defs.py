@@ -21,7 +21,7 @@ from thalweg._graphs.nodes import StoredNode
 from thalweg._graphs.open_graph import OpenGraph, default_graph
 from thalweg._graphs.resources import Resources
 from thalweg._graphs.writer import Functions, Port, Writer, new_graph_def
-from thalweg._runtime.names import scoped_name
+from thalweg._state.names import scoped_name
 
 
 def import_graph_def(

@@ -21,7 +21,7 @@ from thalweg._formats.op_signatures import set_attr, signature_of
 from thalweg._graphs.definitions import Body, Library, Step, edge_of
 from thalweg._graphs.nodes import GraphNode, GraphTensor, StoredNode
 from thalweg._graphs.shape_inference import infer_behind
-from thalweg._runtime import names
+from thalweg._state import names
 
 
 class _Defaults(threading.local):

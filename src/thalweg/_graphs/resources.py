@@ -12,7 +12,7 @@ from thalweg._core.tensor import Tensor
 from thalweg._formats.tensors import check_size
 from thalweg._ops.handles import blank, least_sizes
 from thalweg._ops.state import value_of
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 
 MAX_VARIABLE_BYTES = 1 << 40
 

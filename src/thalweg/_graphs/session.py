@@ -22,7 +22,7 @@ from thalweg._graphs.definitions import Edge
 from thalweg._graphs.functions import ANY_LIST
 from thalweg._graphs.open_graph import OpenGraph, default_graph, defaults
 from thalweg._graphs.program import Program
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 from thalweg._structures.sparse import SparseTensor
 from thalweg._tracing.specs import CompositeTensor, TensorSpec
 

@@ -15,7 +15,7 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
 from thalweg._formats import messages
 from thalweg._graphs.open_graph import OpenGraph
-from thalweg._runtime.variables import Variable, VariableAggregation, VariableSynchronization
+from thalweg._state.variables import Variable, VariableAggregation, VariableSynchronization
 
 GLOBAL, LOCAL, TRAINABLE = "variables", "local_variables", "trainable_variables"
 

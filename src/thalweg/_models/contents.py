@@ -18,8 +18,8 @@ from thalweg._graphs.resources import new_variable
 from thalweg._graphs.structures import Unsaveable, encode
 from thalweg._ops.state import Storage, value_of
 from thalweg._ops.tables import Table
-from thalweg._runtime.resources import Asset, TrackableResource
-from thalweg._runtime.trackable import Trackable, children_of
+from thalweg._state.resources import Asset, TrackableResource
+from thalweg._state.trackable import Trackable, children_of
 from thalweg._tracing.function import BoundFunction, ConcreteFunction, Function, function
 from thalweg._tracing.specs import TensorSpec
 

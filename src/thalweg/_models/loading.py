@@ -25,8 +25,8 @@ from thalweg._models import objects, version_1
 from thalweg._models.argument_specs import signature_from
 from thalweg._models.folder import Folder
 from thalweg._models.options import LoadOptions
-from thalweg._runtime.resources import Asset
-from thalweg._runtime.trackable import Trackable
+from thalweg._state.resources import Asset
+from thalweg._state.trackable import Trackable
 
 # The name under which an object's `_serialize_to_tensors` and its inverse are saved.
 OWN_STATE = ".TENSORS"

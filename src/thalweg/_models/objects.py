@@ -9,8 +9,8 @@ from typing import Any
 
 from thalweg._core import nest
 from thalweg._graphs.functions import LoadedFunction, Mismatch, described, matched
-from thalweg._runtime.resources import TrackableResource
-from thalweg._runtime.trackable import AutoTrackable, Trackable
+from thalweg._state.resources import TrackableResource
+from thalweg._state.trackable import AutoTrackable, Trackable
 from thalweg._tracing.function import ConcreteFunction, Function
 from thalweg._tracing.specs import TensorSpec
 

@@ -22,9 +22,9 @@ from thalweg._models.options import SaveOptions
 from thalweg._models.serving import ServingGraph
 from thalweg._models.signatures import canonical_signatures, keywords_of
 from thalweg._models.traces import CapturedTensor, Traces, Written
-from thalweg._runtime.resources import Asset
-from thalweg._runtime.trackable import Trackable
-from thalweg._runtime.variables import Variable
+from thalweg._state.resources import Asset
+from thalweg._state.trackable import Trackable
+from thalweg._state.variables import Variable
 from thalweg._tracing.function import ConcreteFunction, Function
 
 _IDENTIFIERS = {

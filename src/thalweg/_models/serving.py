@@ -12,7 +12,7 @@ from thalweg._graphs.writer import Port, Writer
 from thalweg._models.signatures import keywords_of
 from thalweg._models.traces import Written
 from thalweg._models.version_1 import INIT_SIGNATURE
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 from thalweg._tracing.function import ConcreteFunction
 from thalweg._tracing.specs import TensorSpec, type_spec_from_value
 

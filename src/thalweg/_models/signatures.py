@@ -9,7 +9,7 @@ from thalweg._core import nest
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
 from thalweg._models.objects import Signatures
-from thalweg._runtime.trackable import children_of
+from thalweg._state.trackable import children_of
 from thalweg._tracing.function import ConcreteFunction, function
 from thalweg._tracing.specs import CompositeTensor, TensorSpec, TypeSpec
 

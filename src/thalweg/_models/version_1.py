@@ -14,8 +14,8 @@ from thalweg._graphs.program import Program
 from thalweg._graphs.structures import read_tensor_info
 from thalweg._models.folder import Folder
 from thalweg._models.objects import Signatures
-from thalweg._runtime.resources import Asset
-from thalweg._runtime.trackable import AutoTrackable
+from thalweg._state.resources import Asset
+from thalweg._state.trackable import AutoTrackable
 from thalweg._tracing.specs import TensorSpec
 
 INIT_SIGNATURE = "__saved_model_init_op"

@@ -22,8 +22,8 @@ from thalweg._core.registry import apply
 from thalweg._core.tensor import EagerTensor, SymbolicTensor, Tensor, unwrap
 from thalweg._ops import control
 from thalweg._runtime.executor import Executor
-from thalweg._runtime.names import name_scope
-from thalweg._runtime.trackable import Trackable
+from thalweg._state.names import name_scope
+from thalweg._state.trackable import Trackable
 from thalweg._tracing import reports
 from thalweg._tracing.specs import TypeSpec, as_value, components, with_components
 from thalweg._tracing.trace_keys import (

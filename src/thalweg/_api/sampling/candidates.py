@@ -10,8 +10,8 @@ from thalweg._core.context import eagerly
 from thalweg._core.tensor import Tensor
 from thalweg._graphs import candidates
 from thalweg._graphs.candidates import Candidates, Distribution, as_classes
-from thalweg._runtime import seeds
-from thalweg._runtime.variables import Variable
+from thalweg._state import seeds
+from thalweg._state.variables import Variable
 
 
 def _sample(

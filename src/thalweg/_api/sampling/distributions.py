@@ -15,7 +15,7 @@ from thalweg._ops import seeded as drawing
 from thalweg._ops.casting import cast
 from thalweg._ops.random import PHILOX
 from thalweg._ops.seeded import followed_by, seed_from
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 
 
 @export("random.categorical")

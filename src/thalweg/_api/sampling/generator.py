@@ -21,9 +21,9 @@ from thalweg._ops.casting import cast
 from thalweg._ops.generators import read_and_skip
 from thalweg._ops.random import PHILOX
 from thalweg._ops.seeded import seed_from
-from thalweg._runtime import seeds
-from thalweg._runtime.trackable import AutoTrackable, catch_up
-from thalweg._runtime.variables import Variable
+from thalweg._state import seeds
+from thalweg._state.trackable import AutoTrackable, catch_up
+from thalweg._state.variables import Variable
 
 _WORD = 2**64
 

@@ -19,7 +19,7 @@ from thalweg._formats import messages
 from thalweg._formats.events import EventLog
 from thalweg._formats.records import RecordIterator
 from thalweg._graphs.open_graph import default_graph
-from thalweg._runtime.names import name_scope, scoped_name
+from thalweg._state.names import name_scope, scoped_name
 
 _COLLECTION = "summaries"
 _CLASSES = {

@@ -16,7 +16,7 @@ from thalweg._core.dtypes import bool_, int64, string
 from thalweg._core.errors import refuse
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, constant_value
-from thalweg._runtime.names import name_scope, scoped_name
+from thalweg._state.names import name_scope, scoped_name
 from thalweg._tracing.control_flow import choose
 
 

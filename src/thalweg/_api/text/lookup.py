@@ -14,8 +14,8 @@ from thalweg._core.registry import raw
 from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import EagerTensor, Tensor, constant_value, unwrap
 from thalweg._ops.tables import LINE_NUMBER, WHOLE_LINE
-from thalweg._runtime.resources import TrackableResource
-from thalweg._runtime.trackable import Trackable, catch_up
+from thalweg._state.resources import TrackableResource
+from thalweg._state.trackable import Trackable, catch_up
 from thalweg._structures.ragged import RaggedTensor
 from thalweg._structures.sparse import SparseTensor
 

@@ -8,7 +8,7 @@ from thalweg._core.tensor import Tensor
 from thalweg._graphs.definitions import Step
 from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import translates
-from thalweg._runtime.variables import Variable
+from thalweg._state.variables import Variable
 from thalweg._tracing.control_flow import cond
 
 

@@ -14,7 +14,7 @@ from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import translates
 from thalweg._ops.random import BLOCKS_PER_NUMBER, PHILOX
 from thalweg._ops.seeded import categorical, categorical_reserve, followed_by, seed_from
-from thalweg._runtime import seeds
+from thalweg._state import seeds
 
 _SUCCESSORS = {
     "RandomUniform": "StatelessRandomUniformV2",

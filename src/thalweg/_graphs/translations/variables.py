@@ -16,7 +16,7 @@ from thalweg._graphs.evaluation import Run
 from thalweg._graphs.operations import apply_as, implementation, translates
 from thalweg._graphs.resources import Ref
 from thalweg._ops.state import assign, assign_add, assign_sub, value_of
-from thalweg._runtime.lifting import lifted
+from thalweg._state.lifting import lifted
 
 
 def _key(step: Step, container: str, shared_name: str, *, by_node_name: bool = True) -> Hashable:

@@ -17,8 +17,8 @@ from thalweg._core.shapes import TensorShape
 from thalweg._core.tensor import Tensor
 from thalweg._models.options import SaveOptions
 from thalweg._models.saving import save
-from thalweg._runtime.module import Module
-from thalweg._runtime.variables import Variable
+from thalweg._state.module import Module
+from thalweg._state.variables import Variable
 from thalweg._torch import private, whole
 from thalweg._torch.crossing import array_of
 from thalweg._torch.decompositions import graph_decompositions

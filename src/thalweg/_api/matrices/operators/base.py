@@ -19,8 +19,8 @@ from thalweg._core.sizes import UNKNOWN
 from thalweg._core.tensor import Tensor
 from thalweg._ops.casting import cast
 from thalweg._ops.matrices.common import adjoint_of, diagonal_of, times
-from thalweg._runtime.module import Module
-from thalweg._runtime.variables import Variable
+from thalweg._state.module import Module
+from thalweg._state.variables import Variable
 
 Method = Callable[..., Tensor]
 # Where an argument holds the vectors that an operator acts on.

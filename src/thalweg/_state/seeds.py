@@ -18,7 +18,7 @@ from thalweg._core.registry import raw
 from thalweg._core.tensor import EagerTensor, Tensor, unwrap
 from thalweg._ops.random import BLOCKS_PER_NUMBER
 from thalweg._ops.state import Storage
-from thalweg._runtime.variables import Variable, plain_variables
+from thalweg._state.variables import Variable, plain_variables
 
 _LIMIT = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from thalweg._core import nest
-from thalweg._runtime.names import name_scope
-from thalweg._runtime.trackable import AutoTrackable
-from thalweg._runtime.variables import Variable
+from thalweg._state.names import name_scope
+from thalweg._state.trackable import AutoTrackable
+from thalweg._state.variables import Variable
 
 Path = tuple[Any, ...]
 

@@ -10,7 +10,7 @@ from thalweg._core import dtypes
 from thalweg._core.context import eagerly
 from thalweg._core.convert import convert
 from thalweg._core.tensor import Tensor, TensorLike, unwrap, wrap
-from thalweg._runtime.trackable import Trackable
+from thalweg._state.trackable import Trackable
 
 
 class Asset(Trackable):

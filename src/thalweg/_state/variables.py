@@ -36,9 +36,9 @@ from thalweg._ops import state as state_ops
 from thalweg._ops.operators import slice_arguments
 from thalweg._ops.state import Storage
 from thalweg._runtime import placement, routing
-from thalweg._runtime.lifting import lifted, note_new_variable
-from thalweg._runtime.names import scoped_name
-from thalweg._runtime.trackable import Trackable, catch_up, watches
+from thalweg._state.lifting import lifted, note_new_variable
+from thalweg._state.names import scoped_name
+from thalweg._state.trackable import Trackable, catch_up, watches
 
 _serial_numbers = itertools.count()
 _UNPICKLED = ("_storage", "handle", "_distribute_strategy", "_distributed_container")

@@ -1,0 +1,1 @@
+"""What outlives a call: variables, random streams, and the objects that hold and name them."""
