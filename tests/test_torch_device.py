@@ -278,3 +278,35 @@ def test_an_op_with_no_rule_runs_on_the_cpu_and_is_reported():
     on_both(lambda device: torch.rand(5, device=device).median() * 2)
     report = thalweg.torch.report()
     assert report.reasons == {"aten.median.default": "it has no rule"} and report.draws.total() == 1
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_has_second_derivatives(kind):
+    def program(device):
+        layer = kind(3, 4, bidirectional=True).to(device)
+        x = torch.randn(3, 2, 3, device=device, requires_grad=True)
+        y = layer(x, layer(x)[1])[0]
+        slopes = torch.autograd.grad(y.square().sum(), [x, *layer.parameters()], create_graph=True)
+        return slopes, torch.autograd.grad(slopes[0].square().sum(), layer.parameters())
+
+    on_both(program)
+
+
+def attend(x, heads, mask=None):
+    query, key = x.expand(1, heads, 2, 3), x.expand(1, 2, 2, 3)
+    return functional.scaled_dot_product_attention(query, key, key, mask, enable_gqa=True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: attend(x, 3), "must divide"),
+        (lambda x: attend(x, 2, x[:, :2].long()), "attn_mask dtype"),
+        (lambda x: attend(x, 2, x.new_ones(2, 2, 2, 2)), "broadcast shape"),
+        (lambda x: x.index_put_((x[:, :1] > 0,), x[0, 0] * 2), "shape of the mask"),
+    ],
+)
+def test_what_does_not_fit_is_not_broadcast_or_cast(mistake, message):
+    for device in ("cpu", DEVICE):
+        with pytest.raises((RuntimeError, IndexError), match=message):
+            mistake(torch.ones(2, 3, device=device))

@@ -62,3 +62,13 @@ class Median(nn.Module):
 def test_what_cannot_be_saved_is_named(model, message, tmp_path):
     with pytest.raises(NotImplementedError, match=message):
         exported(tmp_path, model, torch.ones(2, 3))
+
+
+class Clashing(nn.Module):
+    def forward(self, x):
+        return {"a_b": x + 1, "a": {"b": x + 2}}
+
+
+def test_two_results_cannot_share_a_name(tmp_path):
+    with pytest.raises(ValueError, match="a_b"):
+        exported(tmp_path, Clashing(), torch.ones(2))

@@ -18,7 +18,6 @@ complex64 complex128"""
 DTYPES: dict[torch.dtype, DType] = {
     getattr(torch, name): dtypes.as_dtype(name) for name in _NAMES.split()
 }
-TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 _BFLOAT16 = dtypes.bfloat16._numpy
 
 Order = tuple[int, ...]

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from thalweg._core.tensor import EagerTensor
-from thalweg._torch import private
+from thalweg._torch import cells, private
 from thalweg._torch.crossing import DTYPES, array_of, tensor_over
 from thalweg._torch.lowering.table import RULES
 
-MODES = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+MODES = tuple(cells.CELLS)
 ops = torch.ops.thalweg
 library = torch.library.Library("thalweg", "DEF")
 
@@ -73,17 +73,27 @@ def _recurrence_gradients(mode: str, matrix: Tensor, g: Any, start: Any, made: A
 
 
 def _save(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
-    ctx.mode, _, matrix, _, start = inputs
+    ctx.mode, from_inputs, matrix, bias, start = inputs
     ctx.count = len(start)
     ctx.mark_non_differentiable(*output[len(start) :])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(matrix, *start, *output)
+    ctx.save_for_backward(from_inputs, matrix, bias, *start, *output)
+
+
+def _step_by_step(mode: str, g: list[Tensor], *inputs: Tensor) -> tuple[Any, ...]:
+    """Gradients that have gradients themselves, which those of the compiled loop do not."""
+    # One input may follow from another, so each gets a view that only this layer reads.
+    own = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+    found = torch.autograd.grad(cells.unrolled(mode, *own), own, g, create_graph=True)
+    return None, *found[:3], list(found[3:])
 
 
 def _differentiate(ctx: Any, upstream: list[Tensor | None]) -> tuple[Any, ...]:
-    matrix, *saved = ctx.saved_tensors
+    from_inputs, matrix, bias, *saved = ctx.saved_tensors
     start, made = saved[: ctx.count], saved[ctx.count :]
     g = [torch.zeros_like(made[0]) if each is None else each for each in upstream[: ctx.count]]
+    if torch.is_grad_enabled():
+        return _step_by_step(ctx.mode, g, from_inputs, matrix, bias, *start)
     found = ops.recurrence_backward(ctx.mode, matrix, g, start, made)
     for_state = found[-1].flatten(0, 1)
     earlier = torch.cat([start[0][None], made[0][:-1]]).flatten(0, 1)

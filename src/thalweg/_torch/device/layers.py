@@ -9,10 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thalweg._torch import private, whole
+from thalweg._torch import cells, private, whole
 from thalweg._torch.decompositions import decompositions
 
 aten = torch.ops.aten
+
+
+def _is_plain_mask(mask: Tensor, query: Tensor, key: Tensor) -> bool:
+    scores = (*query.shape[:3], key.shape[2])
+    pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
+    fits = mask.ndim <= 4 and all(length in (1, wanted) for length, wanted in pairs)
+    return (
+        fits and mask.dtype in (torch.bool, torch.float32, query.dtype) and not mask.requires_grad
+    )
 
 
 def _attention(
@@ -32,8 +41,9 @@ def _attention(
         and query.dtype is key.dtype is value.dtype
         and (query.shape[0], query.shape[3]) == (key.shape[0], key.shape[3])
         and bool(query.numel() and key.numel())
+        and query.shape[1] % key.shape[1] == 0
         and (query.shape[1] == key.shape[1] or options.get("enable_gqa", False))
-        and (mask is None or not (mask.requires_grad or is_causal))
+        and (mask is None or (_is_plain_mask(mask, query, key) and not is_causal))
     )
     if dropout or not is_usual:
         return aten.scaled_dot_product_attention.default.decompose(
@@ -42,29 +52,6 @@ def _attention(
     return aten._scaled_dot_product_flash_attention_for_cpu(
         query, key, value, 0.0, is_causal, attn_mask=mask, scale=options.get("scale")
     )[0]
-
-
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + bias
-
-
-def _lstm_cell(first: Tensor, second: Tensor, c: Tensor, *biases: Any) -> tuple[Tensor, ...]:
-    gates = sum((bias for bias in biases if bias is not None), first + second)
-    keep_new, keep_old, new, emit = gates.chunk(4, 1)
-    c = keep_old.sigmoid() * c + keep_new.sigmoid() * new.tanh()
-    return emit.sigmoid() * c.tanh(), c, gates
-
-
-def _gru_cell(
-    first: Tensor, second: Tensor, h: Tensor, first_bias: Any = None, second_bias: Any = None
-) -> tuple[Tensor, ...]:
-    inputs, states = (
-        _biased(first, first_bias).chunk(3, 1),
-        _biased(second, second_bias).chunk(3, 1),
-    )
-    reset, keep = (inputs[0] + states[0]).sigmoid(), (inputs[1] + states[1]).sigmoid()
-    new = (inputs[2] + reset * states[2]).tanh()
-    return new + keep * (h - new), keep
 
 
 def _decomposed(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -81,8 +68,8 @@ _RESAMPLING = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsamp
 upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d grid_sampler_2d"""
 KERNELS: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": _attention,
-    "_thnn_fused_lstm_cell": _lstm_cell,
-    "_thnn_fused_gru_cell": _gru_cell,
+    "_thnn_fused_lstm_cell": cells.lstm,
+    "_thnn_fused_gru_cell": cells.gru,
     "_has_compatible_shallow_copy_type": _can_share,
     **{f"{mode}.input": partial(whole.recurrent_layers, mode) for mode in whole.MODES},
     **{name: partial(_decomposed, name) for name in _RESAMPLING.split()},

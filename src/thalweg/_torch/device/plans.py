@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from thalweg._core.dtypes import DType
+from thalweg._core.dtypes import DType, int64
 from thalweg._core.errors import NotStatic
 from thalweg._core.tensor import EagerTensor, Tensor, dims
 from thalweg._ops.casting import cast
@@ -83,6 +83,8 @@ def _scalar(op: private.Op, text: str, number: Number, dtype: DType) -> EagerTen
 def is_operand(rule: Rule, parameter: Any, value: Any) -> bool:
     """Whether a number enters the graph as a tensor, and so can change at no cost."""
     if not isinstance(value, Number) or parameter.name in rule.fixed or value in rule.fixed:
+        return False
+    if type(value) is int and value > int64.max:
         return False
     return parameter.name == "momentum" or str(parameter.type) in _SCALAR_TYPES
 

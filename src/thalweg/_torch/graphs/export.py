@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -64,10 +65,13 @@ def _names(program: ExportedProgram) -> list[str]:
     structure = program.call_spec.out_spec
     paths = private.paths(private.rebuilt(list(range(structure.num_leaves)), structure))
     keys = [[getattr(key, "key", getattr(key, "name", None)) for key in path] for path in paths]
-    return [
+    names = [
         "_".join(map(str, path)) if path and None not in path else f"output_{at}"
         for at, path in enumerate(keys)
     ]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Two results would be called `{repeated[0]}`. Give one another key.")
+    return names
 
 
 def _variables(program: ExportedProgram, needed: Collection[Node]) -> dict[Node, Variable]:

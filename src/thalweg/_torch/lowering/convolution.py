@@ -98,8 +98,7 @@ def convolution(
 @lowers("convolution_backward")
 def convolution_gradients(
     g: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *settings: Any
-) -> list[Tensor | None]:
-    *settings_of_forward, wanted = settings
-    found = pullback(lambda a, b: convolution(a, b, None, *settings_of_forward), g, x, weight)
-    found.append(raw.BiasAddGrad(widen(channels_last(g))))
-    return [each if is_wanted else None for each, is_wanted in zip(found, wanted, strict=True)]
+) -> list[Tensor]:
+    """The last setting says which are wanted."""
+    found = pullback(lambda a, b: convolution(a, b, None, *settings[:-1]), g, x, weight)
+    return [*found, raw.BiasAddGrad(widen(channels_last(g)))]

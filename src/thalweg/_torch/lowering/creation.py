@@ -39,11 +39,14 @@ def arange(start: Any, end: Any, step: Any, dtype: DType) -> Tensor:
     if not any(isinstance(bound, float) for bound in (start, end, step)):
         whole = [as_tensor(bound, dtypes.int64) for bound in (start, end, step)]
         return raw.Range(*whole)
+    start, end, step = map(fixed, (start, end, step))
+    if dtype is dtypes.int64:
+        return arange(int(start), int(end), int(step), dtype)
+    # For a narrower integer, PyTorch counts the steps before it drops the fractions.
+    places = counting(math.ceil((end - start) / step))
     if dtype.is_integer:
-        return arange(int(fixed(start)), int(fixed(end)), int(fixed(step)), dtype)
-    wide = dtypes.working_type(dtype)
-    count = math.ceil((fixed(end) - fixed(start)) / fixed(step))
-    return start + cast(counting(count), wide) * step
+        return int(start) + places * int(step)
+    return start + cast(places, dtypes.working_type(dtype)) * step
 
 
 lowers("arange.start", fixed=("start", "end"))(lambda low, end, dtype: arange(low, end, 1, dtype))

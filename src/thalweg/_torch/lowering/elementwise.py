@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from thalweg._core import dtypes
@@ -105,10 +106,19 @@ def _divide(x: Any, y: Any, mode: str | None = None) -> Tensor:
 def _power(x: Any, y: Any) -> Tensor:
     if not x.dtype.is_floating:
         # A negative power of an integer is 0, unless that is 1 or -1.
-        return where((y < 0) & raw.NotEqual(abs(x), 1), 0, raw.Pow(x, abs(y)))
+        return where((y < 0) & raw.NotEqual(abs(x), 1), 0, raw.Pow(x, where(y < 0, y % 2, y)))
     cheaper = {0.5: raw.Sqrt, -0.5: raw.Rsqrt, -1: raw.Reciprocal}
     found = [function for exponent, function in cheaper.items() if is_exactly(y, exponent)]
     return found[0](x) if found else raw.Pow(x, y)
+
+
+def _logarithm(base: int, x: Any) -> Tensor:
+    """It is exact at the powers of the base, since programs round it to count bits or digits."""
+    rough = raw.Log(x) / math.log(base)
+    whole = raw.Round(rough)
+    fine = whole + raw.Log(x / raw.Pow(as_tensor(base, x.dtype), whole)) / math.log(base)
+    # At the ends of the dtype's range, the power is not representable.
+    return where(abs(fine - rough) < 1e-4, fine, rough)
 
 
 def _has_sign(x: Tensor) -> Tensor:
@@ -154,7 +164,7 @@ def _is_of_kind(test: Formula) -> Formula:
     return lambda x, dtype: test(x) if x.dtype.is_floating else raw.NotEqual(x, x)
 
 
-_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh cos cosh digamma erf erfc erfinv exp
+_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh cos cosh erf erfc erfinv exp
 expm1 lgamma log log1p maximum minimum neg reciprocal relu rsqrt sigmoid sin sinh sqrt tan tanh"""
 _formulas({name: _op(name.capitalize()) for name in _SAME_NAME.split()})
 _formulas(
@@ -174,8 +184,9 @@ _formulas(
         "addcmul": lambda x, y, z, factor: x + scaled(y, factor) * z,
         "addcdiv": lambda x, y, z, factor: x + scaled(y, factor) / z,
         "lerp.Scalar lerp.Tensor": _lerp,
-        "log2": lambda x: raw.Log(x) / math.log(2),
-        "log10": lambda x: raw.Log(x) / math.log(10),
+        "log2": partial(_logarithm, 2),
+        "log10": partial(_logarithm, 10),
+        "digamma": lambda x: where(raw.Equal(x, 0), -1 / x, raw.Digamma(x)),
         "exp2": lambda x: raw.Pow(as_tensor(2, x.dtype), x),
         "floor": _rounding(raw.Floor),
         "ceil": _rounding(raw.Ceil),

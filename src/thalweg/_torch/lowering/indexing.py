@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from thalweg._core import dtypes
+from thalweg._core.convert import convert
 from thalweg._core.dtypes import int64
 from thalweg._core.registry import raw
 from thalweg._core.tensor import Tensor, rank
@@ -104,8 +105,11 @@ def embedding_bag(
 ) -> list[Any]:
     """The modes are sum, mean and maximum. The other results are what the gradient needs."""
     bags, places = fixed(size(offsets, 0)) - has_last_offset, counting(size(indices, 0))
-    has_begun = cast(offsets, int64) <= raw.ExpandDims(places, 1)
-    owners = raw.Minimum(raw.Sum(cast(has_begun, int64), 1), bags) - 1
+    # How many bags start at each place. An empty one may start just after the last.
+    starts = cast(offsets, int64)
+    room = convert([size(indices, 0) + 1], int64)
+    begun = raw.ScatterNd(raw.ExpandDims(starts, 1), raw.OnesLike(starts), room)
+    owners = raw.Minimum(raw.Cumsum(begun, 0)[:-1], bags) - 1
     # A segment of -1 is left out.
     segments = raw.SelectV2(raw.Equal(indices, padding), -1, owners)
     counts = raw.UnsortedSegmentSum(raw.OnesLike(places), segments, bags)

@@ -33,10 +33,6 @@ def _affine(x: Any, weight: Optional, bias: Optional) -> Any:
     return x if bias is None else x + cast(bias, x.dtype)
 
 
-def _wanted(gradients: Sequence[Tensor], mask: Sequence[bool]) -> list[Optional]:
-    return [g if is_wanted else None for g, is_wanted in zip(gradients, mask, strict=True)]
-
-
 @lowers("_native_batch_norm_legit_functional")
 def batch_norm(
     x: Tensor,
@@ -91,8 +87,8 @@ def batch_norm_gradients(
     scale: Any,
     is_training: bool,
     epsilon: float,
-    mask: Sequence[bool],
-) -> list[Optional]:
+    wanted: Sequence[bool],
+) -> list[Tensor]:
     g, values = (widen(channels_last(each)) for each in (upstream, x))
     axes = range(rank(x) - 1)
     if not is_training:
@@ -103,7 +99,7 @@ def batch_norm_gradients(
         count = as_tensor(math.prod(sizes(values)[:-1]), values.dtype)
         g = g - for_bias / count - centred * (for_weight * scale / count)
     for_input = channels_first(cast(g * _affine(scale, weight, None), x.dtype))
-    return _wanted([for_input, for_weight, for_bias], mask)
+    return [for_input, for_weight, for_bias]
 
 
 @lowers("native_layer_norm")
@@ -125,8 +121,8 @@ def layer_norm_gradients(
     scale: Tensor,
     weight: Optional,
     bias: Optional,
-    mask: Sequence[bool],
-) -> list[Optional]:
+    wanted: Sequence[bool],
+) -> list[Tensor]:
     g, values = widen(upstream), widen(x)
     outer, inner = range(rank(x) - len(shape)), range(rank(x) - len(shape), rank(x))
     scale = cast(scale, values.dtype)
@@ -134,7 +130,7 @@ def layer_norm_gradients(
     weighted = _affine(g, weight, None)
     shift, stretch = (raw.Mean(t, inner, keep_dims=True) for t in (weighted, weighted * normal))
     for_input = (weighted - shift - normal * stretch) * scale
-    return _wanted([for_input, raw.Sum(g * normal, outer), raw.Sum(g, outer)], mask)
+    return [for_input, raw.Sum(g * normal, outer), raw.Sum(g, outer)]
 
 
 @lowers("native_group_norm")

@@ -37,6 +37,9 @@ def product_with_vector(a: Tensor, vector: Tensor) -> Tensor:
 
 @lowers("addmm baddbmm", fixed=(0, 1))
 def added_product(bias: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+    if not (is_exactly(alpha, 1) and (is_exactly(beta, 0) or is_exactly(beta, 1))):
+        # A product of halves may fit them only once it is scaled, as attention's scores do.
+        bias, a, b = map(widen, (bias, a, b))
     result = scaled(product(a, b), as_tensor(alpha, a.dtype))
     # A factor of 0 also drops the bias's NaN.
     return result if is_exactly(beta, 0) else result + scaled(bias, as_tensor(beta, a.dtype))

@@ -78,7 +78,8 @@ lowers("var.correction")(lambda *arguments: variance_and_mean(*arguments)[0])
 def norm(x: Tensor, order: Any, named: Axes, keep: bool, dtype: DType) -> Tensor:
     lengths = abs(widen(cast(x, dtype)))
     if isinstance(order, float) and math.isinf(order):
-        return _reduce(raw.Max if order > 0 else raw.Min, lengths, named, keep)
+        # The distance between two empty rows is 0.
+        return raw.Maximum(_reduce(raw.Max if order > 0 else raw.Min, lengths, named, keep), 0)
     total = partial(_reduce, raw.Sum, named=named, keep=keep)
     match fixed(order):
         case 0:

@@ -26,7 +26,7 @@ from thalweg._torch.lowering.shapes import (
     sizes,
     transposed,
 )
-from thalweg._torch.lowering.table import lowers
+from thalweg._torch.lowering.table import Unsupported, lowers
 
 
 def _coordinates(indices: Tensor, axis: int) -> Tensor:
@@ -92,6 +92,9 @@ def index_put(
     *skipped, mask = indices
     is_one_value = all(length == 1 for length in dims(values))
     if mask is not None and is_mask(mask) and is_one_value and all(at is None for at in skipped):
+        pairs = zip(dims(mask), dims(x)[len(skipped) :], strict=False)
+        if any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in pairs):
+            raise Unsupported("the mask does not have the shape of what it indexes")
         trailing = [1] * (rank(x) - len(skipped) - rank(mask))
         mask, value = reshaped(mask, [*sizes(mask), *trailing]), raw.Reshape(values, ())
         return raw.SelectV2(cast(mask, dtypes.bool_), x + value if accumulates else value, x)

@@ -2,7 +2,8 @@
 
 A rule takes all of the op's arguments in order, except those that say where a result is stored.
 Its `dtype` is that of the result, even if the caller left it out. A number may be Python's or a
-scalar tensor. A rule uses only ops that TensorFlow has, so that what it traces can be saved.
+scalar tensor. A rule uses only ops that TensorFlow has, so that what it traces can be saved. It
+may give results that PyTorch leaves out, such as gradients that are not wanted. Those are dropped.
 """
 
 from __future__ import annotations
