@@ -69,8 +69,8 @@ aot-conformance: aot-tools .venv/.tools
 torch-tools: $(WITH_TORCH)/.ready
 
 test-torch: torch-tools
-	OMP_NUM_THREADS=1 $(WITH_TORCH)/bin/pytest -q -rfEs -n auto tests/test_torch*.py \
-		tests/test_project.py -k 'torch and not pretrained' $(ARGS)
+	OMP_NUM_THREADS=1 $(WITH_TORCH)/bin/pytest -q -rfEs -n auto tests/test_project.py \
+		$(filter-out %_pretrained.py,$(wildcard tests/test_torch*.py)) -k torch $(ARGS)
 
 torch-conformance: $(WITH_TORCH)/.models
 	$(WITH_TORCH)/bin/python tools/torch_samples.py

@@ -4,6 +4,7 @@ import secrets
 import tempfile
 
 import pytest
+from aot_helpers import need
 from hypothesis import HealthCheck, settings
 
 import thalweg
@@ -62,6 +63,11 @@ def plug(monkeypatch):
         return devices[0]
 
     return plug_in
+
+
+@pytest.fixture(scope="session")
+def c_compilers():
+    need("g++")
 
 
 @pytest.fixture

@@ -18,19 +18,20 @@ CASES = {case.name: case for case in cases()}
 _numbers = itertools.count()
 
 
-def lacks(what):
+def lacks(what, package):
     """Skips the test, except where the tools are meant to be installed, as they are in CI."""
     stop = pytest.fail if os.environ.get("REQUIRE_GPU_TOOLS") else pytest.skip
-    stop(f"{what} `make gpu-tools` installs it.")
+    stop(f"{what} The test needs {package}, which `make gpu-tools` installs.")
 
 
 def opencl_device():
     """A new object for the preferred OpenCL device."""
+    package = "PyOpenCL and Debian's pocl-opencl-icd"
     try:
         found = OpenCl().devices()
     except Unavailable as absence:
-        lacks(absence)
-    return found[0] if found else lacks("OpenCL has no device.")
+        lacks(absence, package)
+    return found[0] if found else lacks("OpenCL has no device.", package)
 
 
 def plug_in(device, monkeypatch):

@@ -10,9 +10,7 @@ from helpers import run_python
 
 from thalweg._capi import building
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("c++") and not os.environ.get("REQUIRE_AOT_TOOLS"), reason="needs g++"
-)
+pytestmark = pytest.mark.usefixtures("c_compilers")
 PRELUDE = """
 import ctypes, os
 import numpy as np, pytest, thalweg as tf

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -16,9 +15,7 @@ from helpers import run_python
 from thalweg._capi import binding, building, declarations
 from thalweg._core.loading import import_package
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("c++") and not os.environ.get("REQUIRE_AOT_TOOLS"), reason="needs g++"
-)
+pytestmark = pytest.mark.usefixtures("c_compilers")
 MANUAL = Path(__file__).parents[1] / "docs" / "c-api.md"
 
 
@@ -119,7 +116,6 @@ def test_a_python_that_loads_the_library_serves_it(library):
 
 
 def test_two_tasks_share_keys(stress):
-    pytest.importorskip("grpc")
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = [each.getsockname()[1] for each in (a, b)]
     tasks = " ".join(f'tasks {{key: {n} value: "127.0.0.1:{x}"}}' for n, x in enumerate(ports))

@@ -41,16 +41,12 @@ def prefix(tmp_path):
 @pytest.mark.parametrize("writer", ["tensorflow", "thalweg-0.1"])
 @pytest.mark.parametrize("program", checkpoint_programs.PROGRAMS)
 def test_stored_checkpoints_open(program, writer):
-    if program == "training":
-        pytest.importorskip("keras")
     check = getattr(checkpoint_programs, f"check_{program}")
     check(str(FIXTURES / writer / f"checkpoint_{program}"))
 
 
 @pytest.mark.parametrize("program", ["objects", "training", "slices"])
 def test_the_keys_are_those_that_tensorflow_writes(program, tmp_path):
-    if program == "training":
-        pytest.importorskip("keras")
     getattr(checkpoint_programs, f"write_{program}")(str(tmp_path))
     getattr(checkpoint_programs, f"check_{program}")(str(tmp_path))
     (name,) = indexes(tmp_path)
@@ -174,7 +170,7 @@ def test_named_tuples_and_cycles(prefix):
 
 
 def test_keras_layers_in_a_list_are_restored_after_a_symbolic_build(prefix):
-    keras = pytest.importorskip("keras")
+    import keras
 
     class Stack(keras.Model):
         def __init__(self):

@@ -33,7 +33,7 @@ def hiprtc():
     try:
         installation.runtime()
     except Unavailable:
-        lacks("hipRTC is not installed.")
+        lacks("hipRTC is not installed.", "Debian's hipcc")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         # It must start before ROCM_PATH names a mock.
         pool.submit(int).result()
@@ -45,7 +45,7 @@ def nvrtc():
     try:
         return cuda_device._toolchain().build
     except (ImportError, RuntimeError):
-        lacks("NVRTC is not installed.")
+        lacks("NVRTC is not installed.", "the wheel nvidia-cuda-nvrtc")
 
 
 def recorded_sources(module, build, monkeypatch):

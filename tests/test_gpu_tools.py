@@ -26,7 +26,7 @@ def tool(monkeypatch):
 @pytest.fixture
 def headers(tool, tmp_path):
     if shutil.which("c++") is None:
-        lacks("There is no C++ compiler.")
+        lacks("There is no C++ compiler.", "Debian's g++")
     (tmp_path / "vendor.h").write_text(HEADER)
     return tool("gpu_headers")
 
@@ -62,7 +62,7 @@ def test_a_batch_names_the_module_that_does_not_compile(tool):
     try:
         gpu_compile.require_compiler("sm_80")
     except SystemExit:
-        lacks("NVRTC is not installed.")
+        lacks("NVRTC is not installed.", "the wheel nvidia-cuda-nvrtc")
     opening = f"{CUDA.prelude}typedef i32 idx; typedef u32 uidx;\n{COMMON}"
     sources = [f"{opening}KERNEL(64) k0(i32* x) {{ *x = {x}; }}\n" for x in ("1", "oops", "2")]
     failures = gpu_compile.failures("sm_80", sources)

@@ -1,5 +1,6 @@
 """Whole programs on the sample plugin: Keras's training, and the conformance suite."""
 
+import keras
 import numpy as np
 import pytest
 from gpu_helpers import opencl_device
@@ -11,7 +12,6 @@ from thalweg._conformance.suite import cases
 from thalweg._conformance.trial import run_case
 from thalweg._core.registry import Op
 
-keras = pytest.importorskip("keras")
 SLICE = [*cases(["recurrent.unknown", "InTopK", "host."]), *list(cases())[7::29]]
 
 
