@@ -23,7 +23,6 @@ import thalweg.torch
 
 # PoCL takes minutes to build the kernels of the whole ResNet-18.
 IS_THOROUGH = os.environ.get("THOROUGH") == "1"
-SLOW_ON_OPENCL = [("resnet", "lazy"), ("transformer", "lazy")]
 MODELS = {
     "resnet": (lambda: resnet() if IS_THOROUGH else resnet(8, (1, 1)), (8, 3, 64, 64)),
     "transformer": (lambda: Transformer(layers=1 + IS_THOROUGH, dropout=0.1), (8, 12)),
@@ -43,8 +42,6 @@ def flat(tensors):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", MODELS)
 def test_training_matches_eager(name, way, underneath):  # noqa: F811
-    if underneath == "opencl" and (name, way) in SLOW_ON_OPENCL and not IS_THOROUGH:
-        pytest.skip("`make torch-conformance` runs it.")
     build, shape = MODELS[name]
     model, data = build(), batches(shape)
     optimizer = partial(optim.SGD, lr=1e-4 if name == "resnet" else 0.01, momentum=0.9)
@@ -67,8 +64,6 @@ def test_training_matches_eager(name, way, underneath):  # noqa: F811
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_resnet_matches_to_the_last_digits_in_float64(way, underneath):  # noqa: F811
-    if underneath == "opencl" and not IS_THOROUGH:
-        pytest.skip("`make torch-conformance` runs it.")
     build, shape = MODELS["resnet"]
     model, data = build().double(), [(x.double(), y) for x, y in batches(shape)]
     assert_same(train(model, way, data), train(model, "eager", data), 1e-9)
