@@ -32,7 +32,6 @@ NOT_RUN = {
     "thalweg run examples/aot": "It trains a model, so only test_aot_command.py runs it",
     "cmake ": "It needs that model, so only test_aot_command.py runs it",
     "cc main.c": "It needs the page's own code, so test_aot.py runs it",
-    "thalweg compile MODEL --target": "It is shortened, and lacks --name and --out",
 }
 SCRIPT = "import tensorflow as tf\nassert tf.function(tf.square)(3) == 9\n"
 CLIENT = "#include \"tensorflow/c/c_api.h\"\nint main(void) { return *TF_Version() != '2'; }\n"
