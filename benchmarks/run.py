@@ -117,6 +117,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     options = parser.parse_args()
+    # This measures the CPU, and a GPU's driver would add to the memory even if it were not used.
+    os.environ |= {"THALWEG_PLUGINS": "", "CUDA_VISIBLE_DEVICES": ""}
     options.engines = list(dict.fromkeys([OURS, "TensorFlow", *options.engines]))
     results, limits = {}, []
     for workload in options.workloads:

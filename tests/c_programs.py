@@ -36,15 +36,24 @@ def exchange(peer, folder, *, records):
     flags = [f"-I{real}/include", f"-L{real}", "-Wl,--allow-shlib-undefined"]
     flags += ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"]
     client = build("client.cc", folder / "client", *flags)
+    timer = build("speed.cc", folder / "speed", *flags)
     plugin = build("plugin.cc", folder / "plugin.so", "-shared", "-fPIC", *flags)
     output_of(*THALWEG, "capi", "--out", folder)
     output_of(*THALWEG, "run", SOURCES / "model.py", folder / "model")
     with_plugin = {"TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(plugin), "THALWEG_PLUGINS": "plugin"}
+    libraries = {
+        "TensorFlow": f"{real}:{sysconfig.get_config_var('LIBDIR')}",
+        "Thalweg": f"{folder}/lib",
+    }
+
+    def on(library, program):
+        path = libraries[library]
+        return output_of(program, folder / "model", LD_LIBRARY_PATH=path, THALWEG_PLUGINS="")
+
+    for library in libraries:
+        print(f"{library}:", ", ".join(on(library, timer).splitlines()))
     outputs = {
-        "client": [
-            output_of(client, folder / "model", LD_LIBRARY_PATH=path, THALWEG_PLUGINS="")
-            for path in (f"{real}:{sysconfig.get_config_var('LIBDIR')}", f"{folder}/lib")
-        ],
+        "client": [on(library, client) for library in libraries],
         "plugin_user": [
             output_of(*python, SOURCES / "plugin_user.py", **with_plugin)
             for python in ([peer], [*THALWEG, "run"])
