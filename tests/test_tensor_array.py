@@ -159,3 +159,42 @@ def test_a_size_or_an_index_is_not_rounded():
         tf.TensorArray(tf.int32, 2.7)
     with pytest.raises(TypeError, match="integers"):
         tf.TensorArray(tf.int32, 2).write(1.7, 3)
+
+
+def device_calls_of_a_python_loop(writes):
+    @tf.function
+    def run(x, trips):
+        arrays = [tf.TensorArray(tf.float32, 0, dynamic_size=True) for _ in range(writes)]
+        for trip in tf.range(trips):
+            arrays = [array.write(trip, x * 2**at) for at, array in enumerate(arrays)]
+            x = tf.reshape(tf.numpy_function(np.negative, [x * 2], tf.float32), ())
+        return [array.stack() for array in arrays]
+
+    calls = []
+    for trips in (2, 12):
+        before = tf.statistics()
+        found = run(tf.constant(1.0), tf.constant(trips))
+        calls.append((tf.statistics() - before)["device_calls"])
+    firsts = (-2.0) ** np.arange(12)
+    np.testing.assert_array_equal(found, [firsts * 2**at for at in range(writes)])
+    return calls[1] - calls[0]
+
+
+def test_writes_do_not_split_the_compiled_parts_of_a_loop_that_calls_python():
+    assert device_calls_of_a_python_loop(3) == device_calls_of_a_python_loop(1) > 0
+
+
+def test_a_bad_write_stops_a_loop_before_its_next_effect(tier):
+    seen = []
+
+    @tf.function
+    def run(trips):
+        array = tf.TensorArray(tf.int32, 2)
+        for trip in tf.range(trips):
+            array = array.write(trip, trip)
+            tf.numpy_function(seen.append, [trip * 10], [])
+        return array.stack()
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="out of range"):
+        run(tf.constant(3))
+    assert seen == [0, 10]

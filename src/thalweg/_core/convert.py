@@ -19,6 +19,8 @@ from thalweg._core.tensor import Array, Spec, SymbolicTensor, Tensor
 _PLAIN = frozenset({int, float, bool, complex, str, bytes, np.ndarray})
 # Python values convert only to their own kind or a later one. NumPy values are cast freely.
 _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
+# The dtypes that a small Python scalar takes with no checks.
+_QUICK = {float: {dtypes.float32}, int: {dtypes.float32, dtypes.int32, dtypes.int64}}
 
 
 def convert(
@@ -98,8 +100,8 @@ def from_sizes(sizes: Any, dtype: DType) -> Tensor:
 
 def to_array(value: Any, dtype: DType | None) -> tuple[Array, DType]:
     """A private copy of a value that holds no tensors, and its dtype."""
-    if type(value) in (int, float) and dtype is dtypes.float32 and -2e9 < value < 2e9:
-        return np.array(value, np.float32), dtype
+    if dtype is not None and dtype in _QUICK.get(type(value), ()) and -2e9 < value < 2e9:
+        return np.array(value, dtype._numpy), dtype
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor.")

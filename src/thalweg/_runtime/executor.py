@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from thalweg._core import settings
 from thalweg._core.context import Context, entered, state
 from thalweg._core.dtypes import resource
-from thalweg._core.errors import OpError
 from thalweg._core.graph import Graph, Node, Values, replay_node, subgraphs
 from thalweg._core.registry import raw
 from thalweg._core.sizes import UNKNOWN, product
 from thalweg._core.tensor import Tensor
-from thalweg._ops import lists
 from thalweg._runtime import placement, profiler, routing
+from thalweg._runtime.bookkeeping import is_bookkeeping, keep_books, with_books_deferred
 from thalweg._runtime.borrowing import owned
 from thalweg._runtime.eager import NUMPY_ONLY
 
@@ -54,21 +54,6 @@ def _requests(graph: Graph) -> set[str]:
     return {node._device for node in graph.live_nodes if node._device}.union(*inner)
 
 
-def _is_bookkeeping(node: Node) -> bool:
-    """Whether the node only rearranges a tensor list, which takes less time than dispatching it."""
-    return node._op in (lists.length, lists.push, lists.set_item) and node._task is None
-
-
-def _keep_books(node: Node, values: Values) -> None:
-    """Tracing has checked the types. An error is left to the long way, which locates it."""
-    try:
-        result = node._op.function(*[values[id(x)] for x in node.inputs], **node._attrs)
-    except OpError:
-        replay_node(node, values)
-    else:
-        values[id(node.outputs[0])] = result
-
-
 class Executor:
     """
     Args:
@@ -85,7 +70,7 @@ class Executor:
         may_run_once: bool = False,
     ) -> None:
         self.graph = graph
-        self.nodes = graph.live_nodes
+        self.nodes = with_books_deferred(graph.live_nodes)
         self.sizes_vary = sizes_vary
         self.last_use = {id(x): at for at, node in enumerate(self.nodes) for x in node.inputs}
         self.last_use.update(dict.fromkeys(map(id, graph.outputs), len(self.nodes)))
@@ -168,13 +153,22 @@ class Executor:
             site = self._sites.setdefault(key, Site(self, position, options))
         return site
 
+    @cached_property
+    def _steps(self) -> list[tuple[Node, bool, set[int]]]:
+        """Each node, whether it is bookkeeping, and the values that nothing needs after it."""
+
+        def released(at: int, node: Node) -> set[int]:
+            keys = map(id, (*node.inputs, *node.outputs))
+            return {key for key in keys if self.last_use.get(key, at) == at}
+
+        return [(x, is_bookkeeping(x), released(at, x)) for at, x in enumerate(self.nodes)]
+
     def interpret(
         self, start: int, stop: int, values: Values, context: Context = NUMPY_ONLY
     ) -> int:
         with entered(context):
-            for position in range(start, stop):
-                node = self.nodes[position]
-                run = _keep_books if _is_bookkeeping(node) and not state.task else replay_node
+            for node, is_quick, released in self._steps[start:stop]:
+                run = keep_books if is_quick and not state.task else replay_node
                 for key in map(id, node.inputs):
                     values[key] = owned(values[key])
                 if profiler.current is None or subgraphs(node._attrs):
@@ -182,9 +176,8 @@ class Executor:
                 else:
                     with profiler.timed("host", node.type, node._source):
                         run(node, values)
-                for key in map(id, (*node.inputs, *node.outputs)):
-                    if self.last_use.get(key, position) == position:
-                        values.pop(key, None)
+                for key in released:
+                    del values[key]
         return stop
 
 
