@@ -64,6 +64,23 @@ def test_the_last_lanes_of_every_cast(source, length, instructions):
     assert bool(run_both_ways(casts, *[values] * (len(DTYPES) + 4))["kernels_run"]) == has_kernels
 
 
+@pytest.mark.parametrize("width", [3, 9, 17, 23, 25, 33, 49, 337] if IS_WHOLE else [17])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int8"][: 4 if IS_WHOLE else 1])
+def test_the_last_lanes_of_a_row_that_may_not_exist(dtype, width, instructions):
+    """Some lanes of such a mask are known when it is compiled, and the rest only when it runs."""
+
+    def rows(x, at):
+        # A long chain of arithmetic works on several registers at once.
+        def work(row):
+            return tf.tanh(row) if row.dtype.is_floating else row * row + 1
+
+        padded = tf.pad(x[at:], [[0, 2], [0, 1]])
+        chosen = tf.gather(x, tf.range(width) % (at + 1), axis=1)
+        return tf.map_fn(work, x), work(x[at]), work(padded), work(chosen)
+
+    run_both_ways(rows, (np.arange(5 * width).reshape(5, width) % 7).astype(dtype), np.int32(4))
+
+
 def test_packed_weights_and_sweeps(instructions):
     weights, kernel = tf.Variable(random(67, 35)), tf.Variable(random(3, 3, 32, 33))
 

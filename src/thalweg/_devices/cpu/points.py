@@ -36,6 +36,16 @@ class KernelFunction(Function):
         self.origin = Point(self, sizes)
         self.has_failed = Variable(self.constant(False, "i1"))
         self.routines: dict[str, Function] = {}
+        self._unknown_false = self._unknown(False) if target.vector_bytes >= 32 else None
+
+    def _unknown(self, flag: bool) -> Value:
+        cell = self.allocate("i1", 1)
+        self.store(cell, self.constant(flag, "i1"))
+        return self.assign(f"load volatile i1, {cell}", "i1")
+
+    def hidden(self, mask: Value) -> Value:
+        """The same mask, of which LLVM knows no lane. With AVX, LLVM 22 misuses what it knows."""
+        return mask if self._unknown_false is None else mask ^ self._unknown_false
 
     def address_at(self, slot: int) -> Value:
         return self.load(self.offset(self.arguments[0], "i64", slot), "ptr")
@@ -45,15 +55,10 @@ class KernelFunction(Function):
         return self.loop(self._first, self.intrinsic("smin", self._last, self.origin.index(count)))
 
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
-        """With AVX-512, LLVM 22 forgets to narrow an integer if it sees that one lane is stored.
-
-        That would write past the element, so the mask is hidden from it.
-        """
+        """With AVX-512, LLVM forgets to narrow an integer if it sees that one lane is stored."""
         is_narrow = value.lanes > 0 and value.scalar in ("i8", "i16", "i32")
         if mask is not None and is_narrow and self.target.vector_bytes == 64:
-            cell = self.allocate("i1", 1)
-            self.store(cell, self.constant(True, "i1"))
-            mask = mask & self.assign(f"load volatile i1, {cell}", "i1")
+            mask = self.hidden(mask)
         super().store(address, value, mask)
 
     def call_routine(self, routine: Function, *arguments: Value) -> None:
@@ -204,8 +209,12 @@ class Point:
         index = self.index(load.index, every_lane=is_scattered)
         index = index if offset is None else index + offset
         lanes = self.lanes if is_scattered or step == 1 else 0
-        if lanes and self.mask is not None:
-            guard = self.mask if guard is None else guard & self.mask
+        if lanes and guard is None:
+            guard = self.mask
+        elif lanes and guard is not None:
+            guard = guard if self.mask is None else guard & self.mask
+            # If a mask is partly constant, AVX2 may get a whole register where no lane is wanted.
+            guard = f.hidden(guard) if guard.lanes else guard
         scalar = arithmetic.memory_type(load.dtype)
         index = f.splat(index, lanes) if is_scattered else index
         return f.offset(f.buffers[load.buffer], scalar, index), lanes, guard
