@@ -128,9 +128,10 @@ $(WITH_TORCH)/.models: $(WITH_TORCH)/.ready
 	$(WITH_TORCH)/bin/pip install -q transformers keras==3.15.1
 	touch $@
 
+# TensorFlow's summaries need TensorBoard, which it does not install.
 .venv-peer/.ready:
 	$(PYTHON) -m venv .venv-peer
-	$(PEER) -m pip install -q tensorflow==2.21.0
+	$(PEER) -m pip install -q tensorflow==2.21.0 pillow tensorboard
 	touch $@
 
 # The other peers, which are also what Keras's own tests import.

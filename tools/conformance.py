@@ -24,11 +24,13 @@ PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collect
 
 
 def run(*command, cwd, log=None, **environment):
-    """Shows the command's output, or keeps it in a log."""
+    """Shows the command's output and insists that it succeeds, or else keeps a log to be judged."""
     settings = os.environ | {"PYTHONPATH": str(ROOT / "src")} | environment
     finished = subprocess.run(command, cwd=cwd, env=settings, capture_output=log is not None)
     if log is not None:
         log.write_bytes(finished.stdout + finished.stderr)
+    else:
+        finished.check_returncode()
 
 
 def cases(folder, options):
@@ -158,17 +160,22 @@ def main():
     options = parser.parse_args()
     options.work = options.work.resolve()
     options.work.mkdir(parents=True, exist_ok=True)
-    absent = []
+    absent, failed = [], []
     for name in options.only:
         check, needed = CHECKS[name]
         path = Path(options.shared, needed)
         if path.exists():
             print(f"\n{name}", flush=True)
-            check(path, options)
+            try:
+                check(path, options)
+            except subprocess.CalledProcessError as error:
+                failed.append(f"`{name}` failed: {error}")
         else:
             absent.append(f"Could not find {path}, so `{name}` did not run.")
     if absent:
-        sys.exit("\n".join([*absent, "Say where the checks are: make conformance SHARED=FOLDER"]))
+        absent.append("Say where the checks are: make conformance SHARED=FOLDER")
+    if failed or absent:
+        sys.exit("\n".join(failed + absent))
 
 
 if __name__ == "__main__":
