@@ -78,6 +78,7 @@ if __name__ == "__main__":
         for _ in range(count // 4):
             next(running)
         sizes.append(resident_bytes())
-    growth = sizes[-1] / sizes[0] - 1
+    # The system may take back idle pages of libraries, so the last size could hide growth.
+    growth = max(sizes) / sizes[0] - 1
     print(f"{sys.argv[1]}: {growth:.2%} over {count:,}, in MB:", *(size >> 20 for size in sizes))
     sys.exit(growth >= LIMIT)

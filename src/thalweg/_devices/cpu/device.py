@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import zlib
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,11 +41,16 @@ Pairs = list[tuple[int, int]]
 
 @dataclass(eq=False)
 class _NativeKernel:
-    source: str
+    # The text is several times the size of the code, and only `explain` reads it.
+    compressed_source: bytes
     library: Any
     sizes: tuple[Symbol, ...]
     tasks: Size
     work: Size
+
+    @property
+    def source(self) -> str:
+        return zlib.decompress(self.compressed_source).decode()
 
 
 def _pair(place: Place) -> tuple[int, int]:
@@ -163,8 +169,8 @@ class CpuDevice(HostBackend):
         imports = {name: self._routines[name][name] for name in emitted.routines}
         is_tiny = kernel.work in range(_WORTH_OPTIMISING)
         library = jit.load(emitted.source, self.target, ["kernel"], imports, optimise=not is_tiny)
-        source = "\n".join([emitted.source, *emitted.routines.values()])
-        return _NativeKernel(source, library, kernel.sizes, emitted.tasks, kernel.work)
+        text = zlib.compress("\n".join([emitted.source, *emitted.routines.values()]).encode(), 1)
+        return _NativeKernel(text, library, kernel.sizes, emitted.tasks, kernel.work)
 
     def copy(self, source: Array, destination: Array) -> None:
         """Copies bytes with all the threads."""
